@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from hammer.captions import Caption, CaptionTokenizer
 from sgs.base import hub
-from sgs.base.store import Row
+from sgs.base.store import Row, hash_values
 from sgs.config import EvalConfig, ModelConfig
 from sgs.data.pixels import ImageTransform
 from sgs.data.record import Record
@@ -71,6 +71,10 @@ class BaseDetector(Protocol):
     def get_settings(self) -> dict[str, Any]:
         """Return all that affects the outputs, besides the image and the caption."""
         raise NotImplementedError
+
+    def compute_identity(self) -> str:
+        """Return a hash that is equal for two detectors whose scores mean the same."""
+        return hash_values(self.get_settings())
 
     def get_image_transform(self) -> ImageTransform:
         raise NotImplementedError

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sgs.base.errors import InputError, raise_problems
+from sgs.base.files import hash_file
 from sgs.config import EvalConfig
 from sgs.data.record import Record
 from sgs.data.score_tables import join_rows, parse_score, read_score_rows
@@ -28,6 +29,10 @@ class TableDetector(BaseDetector):
         self.score_column = normalize_column_name(table.column)
         self.columns = _find_output_columns(self.score_column, [row for _, row in self.rows])
         self.provided = frozenset(OUTPUT_KINDS[field] for field in self.columns)
+
+    def get_settings(self) -> dict[str, Any]:
+        table = self.table
+        return {"table": hash_file(table.path), "column": self.score_column, "scale": table.scale}
 
     def look_up_outputs(self, records: Sequence[Record]) -> list[DetectorOutput]:
         outputs, problems = [], []

@@ -24,7 +24,7 @@ from sgs.fusion.fuse import FusedOutputs, fuse_outputs
 from sgs.fusion.setting import FusionSetting, get_calibration_file
 from sgs.runtime.processes import SINGLE_PROCESS, ProcessGroup
 
-SPEED_KEYS = {"batch_size_val", "workers", "report"}
+SPEED_KEYS = {"batch_size_val", "workers", "report", "recompute"}
 
 
 @dataclass(frozen=True)

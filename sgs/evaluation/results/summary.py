@@ -194,7 +194,9 @@ def _get_stores(evaluation: Evaluation) -> dict[str, Store[Any]]:
 
 def _collect_hashes(evaluation: Evaluation) -> dict[str, Any]:
     calibration = get_calibration_file(evaluation.config)
+    detector = evaluation.inference.pipeline.detector
     return {
+        "detector": detector and detector.compute_identity(),
         "models": {name: store.settings for name, store in _get_stores(evaluation).items()},
         "calibration": calibration and hash_file(calibration),
         "data": {str(entry.path): hash_file(entry.path) for entry in evaluation.config.val_file},
