@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -12,7 +13,15 @@ import transformers as hf
 
 from sgs.base import hub
 from sgs.base.errors import InputError
+from sgs.config import ModelConfig
+from sgs.config.head import HeadConfig
+from sgs.detectors.hammer.small import SmallConfig
+from sgs.regions.sam import SamPeople
+from sgs.scoring.contrastive_gap import ContrastiveGap
 from sgs.scoring.crop_caption import STS_MODEL
+from sgs.scoring.feature_distance import FeatureDistance
+from sgs.scoring.head import pixel_features
+from sgs.scoring.head_file import read_head_info
 from sgs.scoring.networks.sentences import SentenceSimilarity
 
 MODEL, FIRST_COMMIT, SECOND_COMMIT = "test/bert", "a" * 40, "b" * 40
@@ -35,6 +44,8 @@ class MockHubHandler(BaseHTTPRequestHandler):
         else:
             body = json.dumps({"id": MODEL, "sha": commit}).encode()
         self.send_response(404 if body is None else 200)
+        if body is None:
+            self.send_header("X-Error-Code", "EntryNotFound")
         self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", hashlib.sha1(body or b"").hexdigest())
         self.send_header("Content-Length", str(len(body or b"")))
@@ -79,7 +90,7 @@ def mock_hub(tmp_path, monkeypatch, empty_cache):
 
 
 def test_minilm_is_completed_after_its_config_was_cached_alone(empty_cache):
-    hub.get_revision(STS_MODEL)
+    hub.resolve_model_file(STS_MODEL, "config.json")
     hub.resolve_model_file(STS_MODEL, "model.safetensors")
     similarity = SentenceSimilarity(STS_MODEL, torch.device("cpu"))
     cosines = similarity(["a man in a suit"], ["a volcano on the moon"])
@@ -126,3 +137,56 @@ def test_a_timeout_of_years_does_not_overflow(mock_hub, monkeypatch, tmp_path, s
     else:
         hub.download_data(MODEL, "vocab.txt", directory := tmp_path / "data")
     assert (directory / "vocab.txt").read_text().split() == VOCABULARY
+
+
+@pytest.mark.parametrize("cached_commit", [None, SECOND_COMMIT])
+def test_a_pinned_model_ignores_the_main_branch(mock_hub, monkeypatch, cached_commit):
+    mock_hub.main_commit = SECOND_COMMIT
+    if cached_commit:
+        assert hub.get_revision(MODEL) == cached_commit
+    monkeypatch.setitem(hub.PINNED_COMMITS, MODEL, FIRST_COMMIT)
+    assert hub.get_revision(MODEL) == FIRST_COMMIT
+    assert hub.find_model_file(MODEL, "vocab.txt").parent.name == FIRST_COMMIT
+    assert hub.resolve_model_directory(MODEL).name == FIRST_COMMIT
+
+
+def test_the_default_models_are_pinned():
+    names = {
+        read_head_info(HeadConfig().weights_file).model,
+        ModelConfig().text_encoder,
+        SmallConfig().image_model,
+        SmallConfig().text_model,
+        pixel_features.MODEL,
+        SamPeople.model,
+        SamPeople.detector,
+        ContrastiveGap.model,
+        FeatureDistance.model,
+        STS_MODEL,
+    }
+    assert names <= hub.PINNED_COMMITS.keys()
+
+
+def test_an_absent_optional_file_is_requested_in_one_run_only(mock_hub):
+    assert hub.find_model_file(MODEL, "vocab.txt", download=False) is None
+    assert hub.find_model_file(MODEL, "vocab.txt").read_text().split() == VOCABULARY
+    assert hub.find_model_file(MODEL, "tokenizer.model") is None
+    mock_hub.paths.clear()
+    assert hub.find_model_file(MODEL, "tokenizer.model") is None
+    assert hub.find_model_file(MODEL, "vocab.txt").is_file()
+    assert mock_hub.paths == []
+
+
+def test_an_optional_file_is_not_retried_offline(mock_hub, monkeypatch):
+    hub.resolve_model_file(MODEL, "config.json")
+    delays = []
+    monkeypatch.setattr("time.sleep", delays.append)
+    with socket.socket() as closed_port:  # Bound but not listening, so connections are refused.
+        closed_port.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed_port.getsockname()[1]}"
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        assert hub.find_model_file(MODEL, "vocab.txt") is None
+        assert delays == []
+        with pytest.raises(InputError, match="sgs prepare"):
+            hub.resolve_model_file(MODEL, "vocab.txt")
+    assert delays  # A required file is retried.

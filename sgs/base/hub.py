@@ -1,7 +1,8 @@
 """Pretrained models, by Hugging Face name or from a local directory.
 
-Every download is pinned to the commit that the cache already has, so that a model's files stay at
-one revision. Loaders receive a complete local directory, and never use the network themselves.
+A default model is downloaded at its commit in PINNED_COMMITS, and any other model at the commit
+that the cache already has, so that a model's files stay at one revision. Loaders receive a complete
+local directory, and never use the network themselves.
 """
 
 import hashlib
@@ -18,7 +19,24 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # Offline, one message is enough.
 
 LOADER_VERSION = 2
-"""Part of the key of outputs from `load`'s models. Version 1 accepted incomplete caches."""
+"""Part of the store key of the built-in plugins' outputs. Version 1 accepted incomplete caches."""
+
+PINNED_COMMITS = {
+    "bert-base-uncased": "86b5e0934494bd15c9632b12f734a8a67f723594",
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/sam-vit-base": "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "google/vit-base-patch16-224": "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
+    "laion/CLIP-ViT-B-32-laion2B-s34B-b79K": "1a25a446712ba5ee05982a381eed697ef9b435cf",
+    "roberta-base": "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+}
+PINNED_COMMITS["google-bert/bert-base-uncased"] = PINNED_COMMITS["bert-base-uncased"]
+PINNED_COMMITS["FacebookAI/roberta-base"] = PINNED_COMMITS["roberta-base"]
 
 MAX_TIMEOUT_SECONDS = 86_400
 METADATA_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
@@ -50,7 +68,7 @@ def load_pretrained_model(cls: Any, name: str, **options: Any) -> Any:
 
 
 def check_tokenizer(tokenizer: Any, name: str) -> None:
-    """Without its files, transformers builds a tokenizer that has only special tokens."""
+    """Raise InputError if `tokenizer` has only special tokens, as it does without its files."""
     if hasattr(tokenizer, "vocab_size") and tokenizer.vocab_size <= len(tokenizer.all_special_ids):
         raise _create_load_error(name, "its tokenizer files are missing.")
 
@@ -81,7 +99,32 @@ def resolve_model_file(name: str, filename: str) -> Path:
 
     clamp_timeouts()
     with convert_loader_errors(name):
-        return Path(str(hf_hub_download(name, filename, revision=_get_cached_commit(name))))
+        return Path(str(hf_hub_download(name, filename, revision=_get_commit(name))))
+
+
+def find_model_file(name: str, filename: str, *, download: bool = True) -> Path | None:
+    """Return the local path of an optional file, or None if it is absent or cannot be downloaded.
+
+    Unlike `resolve_model_file`, this does not retry when the hub is unreachable.
+    """
+    if Path(name).is_dir() or Path(name).is_absolute():
+        return path if (path := Path(name, filename)).is_file() else None
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    clamp_timeouts()
+    with suppress(InputError), convert_loader_errors(name):
+        commit = _get_commit(name)
+        cached = try_to_load_from_cache(name, filename, revision=commit)
+        if isinstance(cached, str):
+            return Path(cached)
+        if cached is not None or not download:  # The cache records the files that a commit lacks.
+            return None
+        with suppress(RemoteEntryNotFoundError):  # One request, which raises if it cannot connect.
+            url = hf_hub_url(name, filename, revision=commit)
+            get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        return resolve_model_file(name, filename)
+    return None
 
 
 def download_data(repository: str, filename: str, directory: Path) -> None:
@@ -92,7 +135,7 @@ def download_data(repository: str, filename: str, directory: Path) -> None:
 
 
 def get_revision(name: str) -> str:
-    """Identify a model's weights: the hub's commit, or a hash of a local file or directory."""
+    """Return a model's commit on the hub, or the hash of a local file or directory."""
     if Path(name).is_file():
         return hash_file(Path(name))
     if not Path(name).is_dir():
@@ -121,21 +164,27 @@ def convert_loader_errors(name: str) -> Iterator[None]:
 
 
 def _download_files(name: str, patterns: Sequence[str]) -> Path:
-    """The client caches each commit's file list, and checks the snapshot against it offline."""
+    """Download the files that match `patterns`, and return the snapshot's directory.
+
+    The client caches each commit's file list, and checks the snapshot against it offline.
+    """
     from huggingface_hub import snapshot_download
 
     clamp_timeouts()
     with convert_loader_errors(name):
         directory = snapshot_download(
             name,
-            revision=_get_cached_commit(name),
+            revision=_get_commit(name),
             allow_patterns=list(patterns),
             ignore_patterns=list(EXPORTED_FILES),
         )
     return Path(str(directory))
 
 
-def _get_cached_commit(name: str) -> str | None:
+def _get_commit(name: str) -> str | None:
+    """Return the model's pinned commit, else its cached commit, else None."""
+    if name in PINNED_COMMITS:
+        return PINNED_COMMITS[name]
     from huggingface_hub import resolve_revision
     from huggingface_hub.errors import RevisionResolutionError
 

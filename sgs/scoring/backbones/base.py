@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -11,6 +12,7 @@ from sgs.base.errors import InputError
 from sgs.runtime.device import Runtime
 
 FEATURE_LAYER_COUNT = 4
+WEIGHTS_FILE, SHARD_INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 
 
 class Widths(NamedTuple):
@@ -75,3 +77,16 @@ def read_model_json(model: str, filename: str) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is not a JSON object: {error}") from error
+
+
+def find_weight_files(model: str, *, download: bool = True) -> list[Path]:
+    """Return the model's safetensors file or all its shards, or [] if they are not available."""
+    if path := hub.find_model_file(model, WEIGHTS_FILE, download=download):
+        return [path]
+    if not hub.find_model_file(model, SHARD_INDEX_FILE, download=download):
+        return []
+    names = sorted(set(read_model_json(model, SHARD_INDEX_FILE)["weight_map"].values()))
+    if download:
+        return [hub.resolve_model_file(model, name) for name in names]
+    paths = [path for name in names if (path := hub.find_model_file(model, name, download=False))]
+    return paths if len(paths) == len(names) else []

@@ -1,12 +1,10 @@
 """SigLIP and SigLIP 2 as backbones, read directly from their published safetensors files."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import fields, replace
 from itertools import chain, groupby
 from math import isqrt
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,7 +16,14 @@ from hammer.meta import use_meta_device
 from sgs.base import hub
 from sgs.base.errors import InputError
 from sgs.runtime.device import Runtime
-from sgs.scoring.backbones.base import Dimensions, ImageFeatures, Widths, read_model_json
+from sgs.scoring.backbones.base import (
+    WEIGHTS_FILE,
+    Dimensions,
+    ImageFeatures,
+    Widths,
+    find_weight_files,
+    read_model_json,
+)
 from sgs.scoring.backbones.siglip_layers import ImageTower, RegionPool, TextTower, TowerConfig
 from sgs.scoring.backbones.vocabulary import (
     JsonTokenizer,
@@ -104,9 +109,10 @@ class SiglipBackbone:
 
 
 def _load_tokenizer(model: str, vocabulary_size: int) -> TextTokenizer:
-    if vocabulary_size == GEMMA_VOCABULARY_SIZE:
-        with suppress(InputError):  # A copy that transformers saved has only the JSON file.
-            return SentencePieceTokenizer(hub.resolve_model_file(model, "tokenizer.model"))
+    # A copy that transformers saved has only the JSON file.
+    is_gemma = vocabulary_size == GEMMA_VOCABULARY_SIZE
+    if is_gemma and (path := hub.find_model_file(model, "tokenizer.model")):
+        return SentencePieceTokenizer(path)
     return JsonTokenizer(hub.resolve_model_file(model, "tokenizer.json"))
 
 
@@ -128,17 +134,7 @@ class _Checkpoint:
     """A model's safetensors file, or its shards. Tensors are memory-mapped."""
 
     def __init__(self, model: str) -> None:
-        self._paths: list[Path]
-        try:
-            self._paths = [hub.resolve_model_file(model, "model.safetensors")]
-        except InputError as error:
-            try:
-                shards = read_model_json(model, "model.safetensors.index.json")["weight_map"]
-            except InputError:
-                raise error from None
-            self._paths = [
-                hub.resolve_model_file(model, name) for name in sorted(set(shards.values()))
-            ]
+        self._paths = find_weight_files(model) or [hub.resolve_model_file(model, WEIGHTS_FILE)]
 
     def read_tensors(self, names: Sequence[str]) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}
