@@ -24,7 +24,7 @@ def block():
     ("precision", "exact", "tolerance"),
     [("exact", True, 1e-6), ("exact", False, 1e-2), ("fast", True, 2e-2)],
 )
-def test_an_optimised_module_computes_what_torch_does(block, device, precision, exact, tolerance):
+def test_an_optimized_module_computes_what_torch_does(block, device, precision, exact, tolerance):
     x = torch.randn(3, 20, 512)
     module = Runtime.select(device, precision).optimize(copy.deepcopy(block), exact=exact)
     together = module(x.to(device))
@@ -78,6 +78,8 @@ def test_an_absent_device_is_refused_with_the_cause():
 @pytest.mark.parametrize(
     "setting",
     [
+        "pass",
+        "torch.backends.cudnn.allow_tf32 = False",
         "torch.backends.cuda.matmul.allow_tf32 = True",
         "torch.set_float32_matmul_precision('medium')",
         "torch.backends.fp32_precision = 'tf32'",
@@ -92,8 +94,18 @@ def test_exact_ignores_and_restores_the_caller_s_precision(block, device, settin
     def read_settings():
         return [operator.fp32_precision for operator in operators]
 
+    def read_legacy_flags():
+        flags = []
+        for owner in (backends.cudnn, backends.cuda.matmul):
+            try:
+                flags.append(owner.allow_tf32)
+            except RuntimeError:  # `setting` itself mixes the two APIs.
+                flags.append(None)
+        return flags
+
     def restore_settings(defaults=read_settings()):  # noqa: B008
         torch.set_float32_matmul_precision("highest")
+        backends.cudnn.allow_tf32 = True
         for operator, precision in zip(operators, defaults, strict=True):
             operator.fp32_precision = precision
 
@@ -102,9 +114,12 @@ def test_exact_ignores_and_restores_the_caller_s_precision(block, device, settin
     x = torch.randn(3, 64, 512)
     expected = copy.deepcopy(network).double()(x.double()).float()
     exec(setting)
-    settings = read_settings()
+    settings, legacy_flags = read_settings(), read_legacy_flags()
     module = Runtime.select(device).optimize(network, exact=True)
     with torch.autocast(device, torch.bfloat16), enforce_ieee_float32():
         assert set(read_settings()[1:]) <= {"ieee", "none"}
+        with backends.cudnn.flags(enabled=True):
+            assert not backends.cuda.matmul.allow_tf32
+        assert not backends.cudnn.allow_tf32
         assert compute_relative_error(module(x.to(device)), expected) < 2e-6
-    assert read_settings() == settings
+    assert (read_settings(), read_legacy_flags()) == (settings, legacy_flags)

@@ -38,8 +38,7 @@ class Runtime:
             torch.zeros(1, device=chosen).item()
         except (RuntimeError, AssertionError, ImportError) as error:
             raise InputError(f"Cannot use the device {device!r}: try `cpu` or `auto`.") from error
-        if chosen.type == "cuda":
-            torch.cuda.set_device(chosen)
+        set_thread_device(chosen)
         return cls(chosen, precision)
 
     @property
@@ -74,6 +73,15 @@ class Runtime:
         return _CastingModule(module.to(self.device, dtype), _select_attention_backends, dtype)
 
 
+def set_thread_device(device: torch.device) -> None:
+    """Make `device` the calling thread's current CUDA device; do nothing for other device types.
+
+    Every new thread starts on GPU 0, where even pinning memory would create a CUDA context.
+    """
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+
+
 @contextmanager
 def enforce_ieee_float32() -> Iterator[None]:
     """Override the caller's TF32, bfloat16 and autocast settings, and restore them afterwards.
@@ -81,17 +89,31 @@ def enforce_ieee_float32() -> Iterator[None]:
     The backend settings are process-wide, so one thread at a time runs the block.
     """
     backends: Any = torch.backends
-    operators = [backends.cuda.matmul, backends.cudnn.conv]
-    operators += [backends.mkldnn.matmul, backends.mkldnn.conv]
+    operators = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    operators += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
     with _BACKEND_LOCK, ExitStack() as stack:
         for device_type in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device_type):
                 stack.enter_context(torch.autocast(device_type, enabled=False))
         for operator in operators:
-            if (precision := operator.fp32_precision) not in ("ieee", "none"):
-                stack.callback(_restore_precision, operator, precision)
-                operator.fp32_precision = "ieee"
+            stack.callback(_restore_precision, operator, operator.fp32_precision)
+            operator.fp32_precision = "ieee"
+        # torch's legacy flags must agree with the operators' settings, or reading them raises, as
+        # `torch.backends.cudnn.flags` does. Their setters overwrite the operators' settings.
+        stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        stack.callback(setattr, backends.cudnn, "allow_tf32", _read_legacy_cudnn_flag())
+        torch.set_float32_matmul_precision("highest")
+        backends.cudnn.allow_tf32 = False
+        backends.cudnn.conv.fp32_precision = backends.cudnn.rnn.fp32_precision = "ieee"
         yield
+
+
+def _read_legacy_cudnn_flag() -> bool:
+    """Return `cudnn.allow_tf32` while cuDNN's operators are set to "ieee"."""
+    try:
+        return torch.backends.cudnn.allow_tf32
+    except RuntimeError:  # The flag disagrees with the operators.
+        return True
 
 
 def _restore_precision(operator: Any, precision: str) -> None:

@@ -1,7 +1,6 @@
 """One epoch of training: mixed precision, gradient accumulation and the momentum queues."""
 
 import multiprocessing
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import islice
@@ -13,6 +12,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
 from hammer.objective import Objective, TrainingBatch
+from sgs.base.cpus import count_available_cpus
 from sgs.base.errors import InputError
 from sgs.base.progress import show_progress_bar
 from sgs.evaluation.inference.batches import MAX_WORKERS
@@ -126,7 +126,7 @@ class Trainer:
         )
         order.set_epoch(epoch)
         on_gpu = self.device.type == "cuda"
-        spare = (os.cpu_count() or 1) // processes.size - 1
+        spare = count_available_cpus() - 1
         workers = min(spare, MAX_WORKERS) if on_gpu and spare > 0 else 0
         # Otherwise each worker imports torch in turn, in every epoch.
         multiprocessing.set_forkserver_preload(["__main__", __name__])

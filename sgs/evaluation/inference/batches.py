@@ -14,10 +14,12 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from sgs.base.cpus import count_available_cpus
 from sgs.data.decoding import DecodedImages, decode_images
 from sgs.data.masks import PackedMask
 from sgs.data.pixels import ImageTransform
 from sgs.evaluation.inference.items import Item
+from sgs.runtime.device import set_thread_device
 from sgs.runtime.transfers import copy_to_device
 from sgs.runtime.workers import start_workers
 
@@ -62,8 +64,8 @@ def decode_batches(
     """Start decoding at once, up to `workers` batches ahead of the consumer."""
     if workers is None:
         # On a CPU, decoding is 2% of the work; a GPU needs many decoders to stay busy.
-        spare = max((os.cpu_count() or 1) - 2, 1) if device.type != "cpu" else 1
-        workers = min(spare, MAX_WORKERS)
+        idle_cpu_count = max(count_available_cpus() - 2, 1) if device.type != "cpu" else 1
+        workers = min(idle_cpu_count, MAX_WORKERS)
     use_processes = _should_use_processes(batches, workers, keep_images)
     with start_workers(workers) if use_processes else nullcontext(operator.call) as run_task:
 
@@ -78,7 +80,7 @@ def decode_batches(
         if not workers:
             yield map(decode_batch, batches)
             return
-        with ThreadPoolExecutor(workers) as pool:
+        with ThreadPoolExecutor(workers, initializer=partial(set_thread_device, device)) as pool:
             queue = deque(pool.submit(decode_batch, batch) for batch in batches[:workers])
 
             def generate_batches() -> Iterator[Batch]:

@@ -32,7 +32,7 @@ class StageRunner:
     def run_stage(self, stage: Stage[Any], batch: "Batch") -> None:
         import torch
 
-        from sgs.runtime.device import enforce_ieee_float32
+        from sgs.runtime.device import enforce_ieee_float32, set_thread_device
 
         pipeline, stores, computed = self.pipeline, self.stores, self._computed_keys[stage]
         self.wait_for_writes(pipeline.scorers if _is_cascaded(stage, pipeline) else [stage.masks])
@@ -47,10 +47,15 @@ class StageRunner:
             outputs = zip(by_key, pipeline.models[stage.name](batch), strict=True)
         self.wait_for_writes([stage])
         store, runtime = stores.stores[stage], stage.describe_runtime(self.runtime)
-        self._writes[stage] = self.writer.submit(lambda: store.add_outputs(dict(outputs), runtime))
+
+        def store_outputs() -> None:
+            set_thread_device(self.runtime.device)  # Iterating over `outputs` may use the device.
+            store.add_outputs(dict(outputs), runtime)
+
+        self._writes[stage] = self.writer.submit(store_outputs)
 
     def wait_for_writes(self, stages: Iterable[Stage[Any] | None]) -> None:
-        """Raises any error from converting or storing the outputs of `stages`."""
+        """Wait until the outputs of `stages` are stored, and raise any error from the writer."""
         for stage in stages:
             if stage in self._writes:
                 self._writes.pop(stage).result()

@@ -1,6 +1,5 @@
 """Helpers that every fitting stage uses."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
@@ -11,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from sgs.base.cpus import count_available_cpus
 from sgs.base.progress import track_progress
 from sgs.data.images import decode_image
 from sgs.data.pixels import resize_image
@@ -42,7 +42,7 @@ def iterate_batches[T](items: Sequence[T], title: str, size: int) -> Iterator[li
 
 def map_in_threads[S, T](function: Callable[[S], T], items: Iterable[S]) -> list[T]:
     """Pillow and SciPy release the GIL, and one thread cannot keep a GPU supplied with images."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREAD_COUNT)) as pool:
+    with ThreadPoolExecutor(min(count_available_cpus(), MAX_THREAD_COUNT)) as pool:
         return list(pool.map(function, items))
 
 
