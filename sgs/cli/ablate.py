@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config_arguments(parser, default="ablation")
     options.add_model_arguments(parser)
     options.add_output_arguments(parser)
+    options.add_recompute_argument(parser)
     parser.add_argument(
         "--compare",
         nargs="+",
@@ -22,6 +23,8 @@ def run(args: argparse.Namespace) -> int:
     if args.compare:
         if args.overrides:
             raise InputError(f"--compare takes runs and no config keys: {args.overrides[0]}")
+        if args.recompute:
+            raise InputError("--compare runs no model, so it does not take --recompute.")
 
         from sgs.commands.compare import run_comparison
 
@@ -30,7 +33,10 @@ def run(args: argparse.Namespace) -> int:
     from sgs.config import load_config
     from sgs.evaluation.ablation.config import AblationConfig
 
-    config = load_config(AblationConfig, args.config, args.overrides, **options.model_flags(args))
+    flags = options.model_flags(args)
+    config = load_config(
+        AblationConfig, args.config, args.overrides, recompute=args.recompute, **flags
+    )
 
     from sgs.commands.ablate import run_ablation
 

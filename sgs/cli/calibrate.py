@@ -25,6 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["logistic"],
         help="also fit this fusion rule on the runs' labelled rows, into OUT's name + -logistic",
     )
+    parser.add_argument(
+        "--allow_other_detector",
+        action="store_true",
+        help="fit --rule on runs whose detectors differ, such as two tables of one model's scores",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace an existing file")
 
 
@@ -32,5 +37,12 @@ def run(args: argparse.Namespace) -> int:
     from sgs.commands.calibrate import parse_rate, run_calibrate
 
     rate = parse_rate(args.false_alarm_rate)
-    run_calibrate(args.run, rate, args.out, overwrite=args.overwrite, fit_rule=bool(args.rule))
+    run_calibrate(
+        args.run,
+        rate,
+        args.out,
+        overwrite=args.overwrite,
+        fit_rule=bool(args.rule),
+        allow_other_detector=args.allow_other_detector,
+    )
     return 0

@@ -25,6 +25,15 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--log_num", "-l", help="the run's name; default: from the config and data")
 
 
+def add_recompute_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--recompute",
+        action="store_true",
+        default=None,
+        help="run every model again, and replace its stored outputs for these records",
+    )
+
+
 def add_launcher_arguments(parser: argparse.ArgumentParser) -> None:
     """Accept the original's process-group flags. `torchrun` replaces them."""
     for flag in ("distributed", "launcher", "rank", "world_size", "dist-url", "dist-backend"):

@@ -9,6 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config_arguments(parser)
     options.add_model_arguments(parser)
     options.add_output_arguments(parser)
+    options.add_recompute_argument(parser)
     parser.add_argument(
         "--test_epoch",
         help="without --checkpoint, load OUTPUT_DIR/LOG_NUM/checkpoint_TEST_EPOCH.pth "
@@ -27,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from sgs.config import EvalConfig, load_config
 
-    config = load_config(EvalConfig, args.config, args.overrides, **options.model_flags(args))
+    flags = options.model_flags(args)
+    config = load_config(EvalConfig, args.config, args.overrides, recompute=args.recompute, **flags)
 
     from sgs.commands.test import run_test
 

@@ -1,6 +1,7 @@
 """The `calibrate` command: make a calibration from finished runs' predictions."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,13 @@ from sgs.base.errors import InputError
 from sgs.base.files import hash_file
 from sgs.base.store import Row
 from sgs.base.text import escape_controls
+from sgs.data.groups import assign_groups
 from sgs.data.record import PRISTINE
 from sgs.evaluation.results.reading import find_predictions_file, read_metrics, read_predictions
-from sgs.fusion.arrays import Float64Array
+from sgs.fusion.arrays import BoolArray, Float64Array
 from sgs.fusion.calibration import Calibration
-from sgs.fusion.logistic import LogisticModel, fit_logistic_model
+from sgs.fusion.cross_validation import FOLD_COUNT, LabelledRows, assign_folds
+from sgs.fusion.logistic import LogisticModel
 
 
 def parse_rate(text: str) -> float:
@@ -27,10 +30,16 @@ def parse_rate(text: str) -> float:
 
 
 def run_calibrate(
-    runs: Sequence[Path], rate: float, out: Path, *, overwrite: bool, fit_rule: bool = False
+    runs: Sequence[Path],
+    rate: float,
+    output_file: Path,
+    *,
+    overwrite: bool,
+    fit_rule: bool = False,
+    allow_other_detector: bool = False,
 ) -> None:
-    rule_file = out.with_stem(f"{out.stem}-logistic")
-    for path in (out, *[rule_file] * fit_rule):
+    rule_file = output_file.with_stem(f"{output_file.stem}-logistic")
+    for path in (output_file, *[rule_file] * fit_rule):
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists. Pass --overwrite, or choose another --out.")
     files = list(dict.fromkeys(find_predictions_file(run).resolve() for run in runs))
@@ -38,70 +47,145 @@ def run_calibrate(
     names = sorted({key[4:] for row in rows for key in row if key.startswith("cue_")})
     if not names:
         raise InputError(f"{files[0]} has no scene cues. Run `sgs test --config scene` first.")
-    # A photo that comes with several captions is still one sample.
-    authentic = {
-        row["image_sha256"]: row for row in reversed(rows) if row["fake_cls"] in (None, PRISTINE)
-    }
-    used, heads = zip(*map(_read_run_settings, files), strict=True)
-    head, *others = set(filter(None, heads)) or {None}
-    if others:
-        raise InputError("Those runs used different scene heads. Calibrate each one on its own.")
-    weights = used[0] if any(used[0].values()) else dict.fromkeys(names, 1.0)
-    calibration = Calibration.fit(
-        _collect_cues(list(authentic.values()), names), rate, weights, head
-    )
-    model = _fit_rule(files, rows, calibration) if fit_rule else None
-    calibration.save(out)
-    keys = f"fusion.calibration={out}"
-    if model is not None:
-        model.model_copy(update={"calibration": hash_file(out)}).save(rule_file)
+    run_weights, heads = zip(*map(_read_run_settings, files), strict=True)
+    head, *other_heads = set(filter(None, heads)) or {None}
+    if other_heads:
+        raise InputError("The runs used different scene heads. Calibrate each head separately.")
+    weights = run_weights[0] if any(run_weights[0].values()) else dict.fromkeys(names, 1.0)
+    authentic = _select_authentic_rows(rows)
+    calibration = Calibration.fit(_collect_cues(authentic, names), rate, weights, head)
+    model = _fit_rule(files, rows, calibration, allow_other_detector) if fit_rule else None
+    calibration.save(output_file)
+    keys = f"fusion.calibration={output_file}"
+    lines = _describe_calibration(calibration, authentic)
+    if model is None:
+        lines += _describe_scene_rates(calibration, rows)
+    else:
+        model.model_copy(update={"calibration": hash_file(output_file)}).save(rule_file)
         keys += f" fusion.rule=logistic fusion.rule_file={rule_file}"
-    threshold = calibration.compute_threshold(weights, rate)
-    unlabelled = sum(row["fake_cls"] is None for row in authentic.values())
-    taken = f" ({unlabelled:,} unlabelled, and taken to be so)" if unlabelled else ""
-    print(f"{len(authentic):,} authentic photos{taken} put the threshold at {threshold:.3f}.")
-    if silent := [name for name in names if np.isnan(calibration.reference[name]).all()]:
-        print(
-            escape_controls(
-                f"No photo has a value for {', '.join(silent)}, so those will never count."
+        lines += _describe_rule_rates(model, calibration, rows)
+    for line in (*lines, f"Use it in `test` or `predict` with: {keys}"):
+        print(escape_controls(line))
+
+
+def _describe_calibration(calibration: Calibration, authentic: Sequence[Row]) -> list[str]:
+    threshold = calibration.compute_threshold(calibration.weights, calibration.false_alarm_rate)
+    unlabelled_count = sum(row["fake_cls"] is None for row in authentic)
+    note = f" ({unlabelled_count:,} unlabelled, and taken to be so)" if unlabelled_count else ""
+    lines = [f"{len(authentic):,} authentic photos{note} put the threshold at {threshold:.3f}."]
+    if empty := [name for name, values in calibration.reference.items() if np.isnan(values).all()]:
+        lines.append(f"No photo has a value for {', '.join(empty)}, so those will never count.")
+    return lines
+
+
+def _describe_scene_rates(calibration: Calibration, rows: Sequence[Row]) -> list[str]:
+    """Return the scene score's detection rate for each class of fake."""
+    weights, rate = calibration.weights, calibration.false_alarm_rate
+    scores = calibration.compute_scores(_collect_cues(rows, calibration.cues), weights)
+    flags = scores > calibration.compute_threshold(weights, rate)
+    return [
+        f"It flags {flags[is_member].mean():.1%} of {is_member.sum():,} {label} rows at an "
+        f"expected {rate:.1%} false alarms."
+        for label, is_member in _group_by_label(rows).items()
+        if label != PRISTINE
+    ]
+
+
+def _describe_rule_rates(
+    model: LogisticModel, calibration: Calibration, rows: Sequence[Row]
+) -> list[str]:
+    """Return the cross-validated flag rate of the rule for each label, beside the detector's."""
+    labelled = [row for row in rows if row["fake_cls"] is not None]
+    lines = ["The `logistic` rule does not use that threshold, and has its own false-alarm rate."]
+    try:
+        flags = _cross_validate_rule(rows, calibration)
+    except InputError:
+        lines.append("There are too few labelled rows to estimate its rates out of sample.")
+    else:
+        lines.append(f"Its rates, from {FOLD_COUNT}-fold cross-validation:")
+        detector_flags = np.array([row["hammer_flag"] for row in labelled], dtype=bool)
+        for label, is_member in _group_by_label(labelled).items():
+            outcome = "false alarms on" if label == PRISTINE else "flagged of"
+            lines.append(
+                f"  {flags[is_member].mean():.1%} {outcome} {is_member.sum():,} {label} rows "
+                f"({model.detector} alone: {detector_flags[is_member].mean():.1%})"
             )
+    if not model.detector_identities:
+        lines.append(
+            "A run does not record its detector's identity, so the rule checks only the name. "
+            "Repeat that run, which reuses its stored outputs, and calibrate again."
         )
-    for label in sorted({row["fake_cls"] for row in rows} - {None, PRISTINE}):
-        fakes = [row for row in rows if row["fake_cls"] == label]
-        caught = np.mean(
-            calibration.compute_scores(_collect_cues(fakes, names), weights) > threshold
-        )
-        print(
-            escape_controls(f"It flags {caught:.1%} of {len(fakes):,} {label} rows"),
-            f"at an expected {rate:.1%} false alarms.",
-        )
-    print(escape_controls(f"Use it in `test` or `predict` with: {keys}"))
+    return lines
 
 
 def _fit_rule(
-    files: Sequence[Path], rows: Sequence[Row], calibration: Calibration
+    files: Sequence[Path], rows: Sequence[Row], calibration: Calibration, allow_other_detector: bool
 ) -> LogisticModel:
-    detectors = {read_metrics(file).get("detector", "HAMMER") for file in files}
-    rows = [row for row in rows if row["fake_cls"] is not None]
-    if len(detectors) > 1 or any(row["hammer_score"] is None for row in rows):
+    if any(row["hammer_score"] is None for row in rows if row["fake_cls"] is not None):
         raise InputError(
             "--rule logistic needs one detector's score on every row. Run `sgs test` with a "
             "checkpoint and `fusion.cascade=flag`."
         )
+    metrics = list(map(read_metrics, files))
+    names = [run.get("detector", "HAMMER") for run in metrics]
+    identities = {run["hashes"].get("detector") for run in metrics}
+    if (len(set(names)) > 1 or len(identities - {None}) > 1) and not allow_other_detector:
+        raise InputError(
+            "--rule logistic needs one detector's scores, but the runs used different checkpoints, "
+            "tables or classes. If they give scores of the same model, pass --allow_other_detector."
+        )
+    recorded = () if None in identities else tuple(sorted(identities))
+    model = _collect_labelled_rows(rows, calibration).fit_rule(calibration)
+    return model.model_copy(update={"detector": names[0], "detector_identities": recorded})
+
+
+def _cross_validate_rule(rows: Sequence[Row], calibration: Calibration) -> BoolArray:
+    """Return each labelled row's flag, under a calibration and a rule fitted on the other folds."""
+    ids = [None if row["id"] is None else str(row["id"]) for row in rows]
+    folds = assign_folds(assign_groups(ids, [row["image_sha256"] for row in rows]))
+    labelled = _collect_labelled_rows(rows, calibration)
+    labelled_folds = folds[[row["fake_cls"] is not None for row in rows]]
+    flags = np.zeros(len(labelled_folds), dtype=bool)
+    for fold in np.unique(labelled_folds):
+        authentic = _select_authentic_rows(list(compress(rows, folds != fold)))
+        # The rule uses no threshold, so the rate only has to be valid for few photos.
+        refitted = Calibration.fit(
+            _collect_cues(authentic, calibration.cues), 0.5, calibration.weights
+        )
+        is_held_out = labelled_folds == fold
+        model = labelled.select(~is_held_out).fit_rule(refitted)
+        flags[is_held_out] = labelled.select(is_held_out).predict_flags(model, refitted)
+    return flags
+
+
+def _collect_labelled_rows(rows: Sequence[Row], calibration: Calibration) -> LabelledRows:
+    rows = [row for row in rows if row["fake_cls"] is not None]
     scores = np.array([row["hammer_score"] for row in rows], dtype=float)
     with np.errstate(divide="ignore"):
         margins = np.log(scores) - np.log1p(-scores)
-    names = [name for name, weight in calibration.weights.items() if weight]
-    cues = _collect_cues(rows, names)
-    evidence = {name: calibration.compute_evidence(name, cues[name]) for name in names}
+    cues = _collect_cues(rows, [name for name, weight in calibration.weights.items() if weight])
     is_fake = np.array([row["fake_cls"] != PRISTINE for row in rows], dtype=bool)
-    return fit_logistic_model(
-        names, margins, cues, evidence, is_fake, detector=detectors.pop(), calibration=None
-    )
+    return LabelledRows(margins, cues, is_fake)
+
+
+def _select_authentic_rows(rows: Sequence[Row]) -> list[Row]:
+    """Return the first pristine or unlabelled row of each distinct image."""
+    authentic = (row for row in reversed(rows) if row["fake_cls"] in (None, PRISTINE))
+    return list({row["image_sha256"]: row for row in authentic}.values())
+
+
+def _group_by_label(rows: Sequence[Row]) -> dict[str, BoolArray]:
+    """Return the mask of each label's rows, with the pristine label first."""
+    labels = np.array([row["fake_cls"] or "" for row in rows])
+    names = sorted(set(labels.tolist()) - {""}, key=lambda name: (name != PRISTINE, name))
+    return {name: labels == name for name in names}
 
 
 def _read_scored_rows(predictions: Path) -> list[Row]:
-    """Where `image_sha256` is absent, a name identifies an image within one set of images."""
+    """Return the rows of `predictions` that have no error.
+
+    Where `image_sha256` is absent, it is replaced by the image's name within the run's image set.
+    """
     image_set = read_metrics(predictions).get("hashes", {}).get("images", predictions)
     rows = (row for row in read_predictions(predictions) if not row["error"])
     return [{"image_sha256": f"{image_set}/{row['image']}", **row} for row in rows]

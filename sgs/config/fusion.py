@@ -1,9 +1,13 @@
 """The `fusion` section of a config."""
 
+import operator
+from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from sgs.base.errors import raise_problems
 from sgs.config.fields import Section, UserPath, Weight, wrap_in_list
 
 Target = Literal["binary", "box", "tokens"]
@@ -18,6 +22,7 @@ Targets = Annotated[
 class FusionConfig(Section):
     rule: str = "gated"
     rule_file: UserPath | None = None
+    allow_other_detector: Annotated[bool, Field(exclude_if=operator.not_)] = False
     targets: Targets = TARGETS
     weights: dict[str, Weight] = {}
     calibration: UserPath | None = None
@@ -37,3 +42,28 @@ class FusionConfig(Section):
                 "every one of `targets`"
             )
         return self
+
+    def check_unused_keys(self, overridden_keys: Collection[str]) -> None:
+        """Raise InputError for a key that names a missing file, or that another key disables.
+
+        A key in `overridden_keys`, which the command line sets, may disable a key of the config
+        file. This is not a validator, because a finished run's config must stay readable.
+        """
+        problems = []
+        for key, disabling_key, is_disabled, enabling_value in (
+            ("rule_file", "rule", self.rule != "logistic", "logistic"),
+            ("calibration", "raw_cues", self.raw_cues, "false"),
+            ("false_alarm_rate", "threshold", self.threshold is not None, "null"),
+        ):
+            if (value := getattr(self, key)) is None:
+                continue
+            if isinstance(value, Path) and not value.is_file():
+                problems.append(f"fusion.{key}: there is no file {value}.")
+            is_intended = disabling_key in overridden_keys and key not in overridden_keys
+            if is_disabled and not is_intended:
+                problems.append(
+                    f"fusion.{key} has no effect with fusion.{disabling_key}="
+                    f"{getattr(self, disabling_key)}. Set `fusion.{key}=null` or "
+                    f"`fusion.{disabling_key}={enabling_value}`."
+                )
+        raise_problems(problems)

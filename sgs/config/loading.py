@@ -14,6 +14,7 @@ from sgs.base.errors import InputError, find_close_name, raise_problems
 from sgs.base.files import get_built_in_directory, read_text
 from sgs.base.limits import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, MAX_NESTING
 from sgs.config.fields import Section
+from sgs.config.schema import EvalConfig
 
 
 def load_config[S: Section](
@@ -26,7 +27,11 @@ def load_config[S: Section](
     values = _parse_yaml(read_text(path), str(path))
     if not isinstance(values, dict):
         raise InputError(f"{path} is not a config: it must hold `key: value` lines.")
-    return parse_config(schema, values, overrides, origin=str(path), **flags)
+    config = parse_config(schema, values, overrides, origin=str(path), **flags)
+    if isinstance(config, EvalConfig):
+        keys = (override.partition("=")[0].partition(".") for override in overrides)
+        config.fusion.check_unused_keys([key for section, _, key in keys if section == "fusion"])
+    return config
 
 
 def parse_config[S: Section](
@@ -121,7 +126,7 @@ def _walk_depths(value: Any, depth: int) -> Iterator[int]:
 
 
 def _format_errors(error: ValidationError, schema: type[Section]) -> list[str]:
-    """A section's unknown keys that resemble no known key share one message."""
+    """Format each error. A section's unknown keys with no suggestion share one message."""
     problems = []
     unmatched: dict[tuple[str, ...], list[str]] = {}  # By the section's known keys.
     for item in error.errors():

@@ -97,6 +97,8 @@ class EvalConfig(ModelConfig, DataConfig):
     device: str = "auto"
     batch_size_val: Count = 256
     workers: Annotated[int, Field(ge=0, le=256)] | None = None
+    # Not exported, so that a config that a run writes does not recompute on every use.
+    recompute: Annotated[bool, Field(exclude=True)] = False
     report: bool = True
     paper_tables: bool = False
 

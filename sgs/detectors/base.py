@@ -57,13 +57,19 @@ class BaseDetector(Protocol):
     """
 
     config: EvalConfig
-    name: str  # Shown in tables. In lower case, it names the detector's store.
+    name: str  # Shown in every output.
     provided: frozenset[OutputKind] = ALL_OUTPUTS
     ranks_by_logit: bool = False
     runs_model: bool = True
     loads_last: bool = False  # Lowers the peak memory if the weights are large.
     fixed_batch_size: int | None = None  # Set if the outputs depend on batches in file order.
     published: Mapping[str, float] | None = None  # Its authors' metrics on DGM4's test split.
+    has_pixel_boxes: bool = False  # Set if `corners` are known to be pixels, however small.
+
+    @property
+    def store_name(self) -> str:
+        """The prefix of the directory that holds the detector's stored outputs."""
+        return self.name.lower()
 
     def build_tokenizer(self) -> Tokenizer:
         return build_dgm4_tokenizer(self.config)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
@@ -13,10 +13,13 @@ import orjson
 from hammer.config import TYPES
 from sgs.base.errors import InputError, suggest_name
 from sgs.data.record import PRISTINE, parse_numbers
-from sgs.detectors.base import DetectorOutput
+from sgs.detectors.base import BaseDetector, DetectorOutput
 from sgs.fusion.arrays import MAX_LOGIT, NEGATIVE_LOGIT, Float32Array, OutputKind
 
 CERTAIN_LOGIT = 800.0  # For probabilities of 0 and 1: beyond that of any other float64.
+# The range of a run's largest box coordinate if the boxes are fractions of the image. Unclipped
+# fractions can exceed 1. Below the range, every box is at the origin, which means "no box".
+FRACTION_RANGE = (0.02, 2.0)
 OUTPUT_KINDS: Mapping[str, OutputKind] = {"types": "types", "box": "box", "words": "tokens"}
 """The optional fields of `Detection`, and the output that each one provides."""
 
@@ -47,6 +50,21 @@ def convert_detection(detection: Detection, caption: str, scale: Scale) -> Detec
         corners=_convert_box(_parse_list(detection.box)),
         word_indices=_convert_words(_parse_list(detection.words), len(caption.split())),
     )
+
+
+def check_box_units(detector: BaseDetector, outputs: Iterable[DetectorOutput | None]) -> None:
+    """Raise InputError if the boxes in a run's `outputs` are fractions of the image.
+
+    One box cannot show this, because HAMMER predicts "no box" as a box near the origin.
+    """
+    largest = max((max(out.corners) for out in outputs if out and out.corners), default=0)
+    if FRACTION_RANGE[0] < largest < FRACTION_RANGE[1] and not detector.has_pixel_boxes:
+        table = detector.config.detector_table
+        raise InputError(
+            f"{table.path if table else detector.config.detector.type}: the boxes look "
+            f"normalized, as the largest coordinate is {largest:g}. Give [xmin, ymin, xmax, ymax] "
+            "in pixels, not in fractions of the image, and no box where nothing is edited."
+        )
 
 
 def _convert_score(score: Any, scale: Scale) -> float:

@@ -35,15 +35,18 @@ class PluginDetector(BaseDetector):
         self.provided = frozenset(OUTPUT_KINDS[field] for field in self.fields)
 
     def build_tokenizer(self) -> Tokenizer:
-        """The class receives whole captions, so none is cut. The pieces serve the token metrics."""
+        """Return the tokenizer of the token metrics. The class itself receives whole captions."""
         tokenizer = super().build_tokenizer()
         return lambda texts: [replace(caption, cut=False) for caption in tokenizer(texts)]
 
     def get_settings(self) -> dict[str, Any]:
         return self.plugin.get_settings()
 
+    def compute_identity(self) -> str:
+        return self.plugin.compute_identity()
+
     def convert_results(self, results: Any, samples: Sequence[Sample]) -> list[DetectorOutput]:
-        """Validate what the class returned for `samples`."""
+        """Validate the class's `results` for `samples`, and convert them to logits."""
         results = results.tolist() if hasattr(results, "tolist") else results
         try:
             if not isinstance(results, list | tuple) or len(results) != len(samples):

@@ -14,6 +14,7 @@ Float64Array = NDArray[np.float64]
 BoolArray = NDArray[np.bool_]
 IndexArray = NDArray[np.intp]
 
+type Evidence = Mapping[str, Float64Array]  # (N,) for each cue, on its calibrated scale.
 type OutputKind = Literal["types", "box", "tokens"]
 ALL_OUTPUTS: frozenset[OutputKind] = frozenset(["types", "box", "tokens"])
 
@@ -35,7 +36,7 @@ class Detections:
 
     @classmethod
     def create_empty(cls, rows: int, pieces: int) -> Self:
-        """Return the outputs of a detector that finds nothing."""
+        """Return the outputs of a detector with no detection on any row."""
         pristine = np.array([0, NEGATIVE_LOGIT], dtype=np.float32)
         return cls(
             binary_logits=np.tile(pristine, (rows, 1)),
@@ -89,7 +90,7 @@ class SceneOutputs:
     provided: frozenset[OutputKind] = frozenset(["box", "tokens"])
 
     def select(self, rows: IndexArray) -> Self:
-        """`conflicts` stay whole, since `RawOutputs.piece_words` indexes them."""
+        """Select `rows`. `conflicts` is unchanged, since `RawOutputs.piece_words` indexes it."""
         cues = {name: values.take(rows) for name, values in self.cues.items()}
         return replace(self, cues=cues, subject_boxes=self.subject_boxes.take(rows, axis=0))
 
@@ -124,12 +125,12 @@ def select_pieces(rows: IndexArray, piece_counts: IndexArray) -> tuple[IndexArra
 
 
 def convert_cxcywh_to_xyxy(boxes: Float32Array) -> Float32Array:
-    """Turn (cx, cy, w, h) into (x0, y0, x1, y1)."""
+    """Convert (cx, cy, w, h) to (x0, y0, x1, y1)."""
     cx, cy, w, h = boxes.T
     return np.stack([cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2]).T
 
 
 def convert_xyxy_to_cxcywh(boxes: Float32Array) -> Float32Array:
-    """Turn (x0, y0, x1, y1) into (cx, cy, w, h)."""
+    """Convert (x0, y0, x1, y1) to (cx, cy, w, h)."""
     x0, y0, x1, y1 = boxes.T
     return np.stack([(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0], axis=-1)

@@ -9,9 +9,9 @@ import numpy as np
 
 from sgs.base.errors import InputError
 from sgs.config.fusion import TARGETS, Target
-from sgs.fusion.arrays import BoolArray, Detections, Float64Array, RawOutputs
+from sgs.fusion.arrays import BoolArray, Detections, Evidence, Float64Array, RawOutputs
 from sgs.fusion.rule import FULL_STRENGTH_WEIGHT, FusionInput
-from sgs.fusion.setting import Evidence, FusionSetting
+from sgs.fusion.setting import FusionSetting
 
 BINARY: tuple[Target, ...] = ("binary",)
 
@@ -32,7 +32,7 @@ def fuse_outputs(
     *,
     binary_only: bool = False,
 ) -> FusedOutputs:
-    """With no base detector, return the scene's own outputs.
+    """Fuse the scene's outputs into the detector's. With no detector, return the scene's alone.
 
     A sweep passes cached `evidence`, and with `binary_only` skips the boxes and tokens.
     """
@@ -48,22 +48,25 @@ def fuse_outputs(
     if setting.get_weights():
         pieces = outputs.piece_rows, outputs.piece_words
         inputs = FusionInput(setting, fused, scene, evidence, scores, excess, *pieces)
-        fused = _apply_rule(inputs, BINARY if binary_only else setting.config.targets)
+        fused = _apply_rule(setting, inputs, BINARY if binary_only else setting.config.targets)
         if skipped.any() and outputs.base is not None:
-            alone = _apply_rule(replace(inputs, setting=get_scene_only_setting(setting)), BINARY)
+            scene_only = get_scene_only_setting(setting)
+            alone = _apply_rule(scene_only, replace(inputs, setting=scene_only), BINARY)
             logits = np.where(skipped[:, None], alone.binary_logits, fused.binary_logits)
             fused = replace(fused, binary_logits=logits)
     return FusedOutputs(scores, excess > 0, skipped, base, fused)
 
 
 def get_scene_only_setting(setting: FusionSetting) -> FusionSetting:
-    """With no detector output to fuse, a row is flagged exactly when the scene score flags it."""
+    """Return the setting for rows with no detector output: it flags them by the scene score."""
     binary_weight = max(setting.config.binary_weight, FULL_STRENGTH_WEIGHT)
     return setting.replace_keys(rule="gated", targets=TARGETS, binary_weight=binary_weight)
 
 
-def _apply_rule(inputs: FusionInput, targets: Collection[Target]) -> Detections:
-    config, base, rule = inputs.setting.config, inputs.base, inputs.setting.build_rule()
+def _apply_rule(
+    setting: FusionSetting, inputs: FusionInput, targets: Collection[Target]
+) -> Detections:
+    config, base, rule = setting.config, inputs.base, setting.build_rule()
     abstains = np.isnan(inputs.scores)
     arrays = {}
     if "binary" in targets and config.binary_weight:

@@ -29,10 +29,11 @@ class Term(Section):
 
 
 class LogisticModel(Section):
-    """`terms` are the detector's margin, then each cue's raw value and evidence."""
+    """A fitted rule. `terms` are the detector's margin, then each cue's raw value and evidence."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     detector: str
+    detector_identities: tuple[str, ...] = ()  # Empty if unknown, as in every file of version 1.
     calibration: str | None  # The SHA-256 of the calibration file that gives the evidence.
     cues: Annotated[tuple[str, ...], Field(min_length=1)]
     intercept: float
@@ -78,6 +79,7 @@ def fit_logistic_model(
     *,
     detector: str,
     calibration: str | None,
+    detector_identities: Sequence[str] = (),
 ) -> LogisticModel:
     """Fit an L2-regularized regression on the rows where one of the cues `names` has a value."""
     from sklearn.linear_model import LogisticRegression
@@ -101,6 +103,7 @@ def fit_logistic_model(
     table = np.stack([low, high, mean, regression.coef_[0] / scale], axis=1).tolist()
     return LogisticModel(
         detector=detector,
+        detector_identities=tuple(detector_identities),
         calibration=calibration,
         cues=tuple(names),
         intercept=regression.intercept_[0],

@@ -1,29 +1,46 @@
 """The interface of a fusion rule, with the default fusion of boxes and tokens."""
 
 import math
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
+from sgs.config import FusionConfig
 from sgs.config.fields import CueKind
 from sgs.fusion.arrays import (
     MAX_LOGIT,
     BoolArray,
     Detections,
+    Evidence,
     Float32Array,
     Float64Array,
     IndexArray,
     SceneOutputs,
 )
-from sgs.fusion.setting import Evidence, FusionSetting
+from sgs.fusion.logistic import LogisticModel
 
 FULL_STRENGTH_WEIGHT = 0.25
 
 
+class RuleSetting(Protocol):
+    """The part of a `FusionSetting` that a rule reads."""
+
+    @property
+    def config(self) -> FusionConfig: ...
+
+    @property
+    def model(self) -> LogisticModel | None: ...
+
+    def get_weights(self, kind: CueKind | None = None) -> dict[str, float]: ...
+
+    def compute_excess(self, evidence: Evidence, kind: CueKind | None = None) -> Float64Array: ...
+
+
 @dataclass(frozen=True)
 class FusionInput:
-    setting: FusionSetting
+    setting: RuleSetting
     base: Detections
     scene: SceneOutputs
     evidence: Evidence
@@ -90,8 +107,32 @@ class FusionRule(Protocol):
         return add_odds(inputs.base.token_logits, pieces[log_odds > 0], log_odds[log_odds > 0])
 
 
+class IsolatedRule(FusionRule):
+    """Calls a user's rule with copies of the arrays, so that it cannot modify other results."""
+
+    def __init__(self, rule: FusionRule) -> None:
+        self.rule = rule
+
+    def find_affected_rows(self, excess: Float64Array) -> BoolArray:
+        return self.rule.find_affected_rows(excess.copy())
+
+    def fuse_binary_logits(self, inputs: FusionInput) -> Float32Array:
+        return self.rule.fuse_binary_logits(_copy_arrays(inputs))
+
+    def fuse_boxes(self, inputs: FusionInput) -> Float32Array:
+        return self.rule.fuse_boxes(_copy_arrays(inputs))
+
+    def fuse_token_logits(self, inputs: FusionInput) -> Float32Array:
+        return self.rule.fuse_token_logits(_copy_arrays(inputs))
+
+
+def _copy_arrays(inputs: FusionInput) -> FusionInput:
+    arrays = {name: deepcopy(value) for name, value in vars(inputs).items() if name != "setting"}
+    return replace(inputs, **arrays)
+
+
 def compute_word_log_odds(
-    scene: SceneOutputs, setting: FusionSetting, words: IndexArray
+    scene: SceneOutputs, setting: RuleSetting, words: IndexArray
 ) -> Float64Array:
     """Return each word's largest conflict, with its odds multiplied by `token_weight`."""
     conflict = np.full(len(words), -np.inf)

@@ -1,33 +1,45 @@
-"""Which rows the cues flag, under one setting of the weights and the threshold."""
+"""A fusion setting: the weights and the threshold that turn cues into scene scores and flags."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from sgs.base.errors import InputError, raise_problems, suggest_name
 from sgs.base.files import hash_file
+from sgs.base.store import hash_values
 from sgs.config import EvalConfig, FusionConfig
 from sgs.config.fields import CueKind
+from sgs.fusion.arrays import Evidence as Evidence
 from sgs.fusion.arrays import Float64Array
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.logistic import LogisticModel
-from sgs.plugins import FUSION_RULES, find_class, list_source_files
+from sgs.fusion.rule import FusionRule, IsolatedRule
+from sgs.plugins import FUSION_RULES, find_class, hash_class_code
 from sgs.scoring.base import HEAD_CUES
 from sgs.scoring.head_file import read_head_info
 
-if TYPE_CHECKING:
-    from sgs.fusion.rule import FusionRule
 
-type Evidence = Mapping[str, Float64Array]
+class IdentifiedDetector(Protocol):
+    """The part of a base detector that a fitted rule is checked against."""
+
+    name: str
+
+    @property
+    def store_name(self) -> str: ...
+
+    def compute_identity(self) -> str: ...
 
 
 @dataclass(frozen=True)
 class FusionSetting:
-    """`kinds` has the enabled cues. Without a calibration, cues are summed as they are."""
+    """A `fusion` config with its calibration and fitted rule.
+
+    `kinds` has the kind of each enabled cue. Without a calibration, the raw cues are summed.
+    """
 
     config: FusionConfig
     kinds: Mapping[str, CueKind]
@@ -51,9 +63,9 @@ class FusionSetting:
         self.compute_threshold()
         self.build_rule()
 
-    def build_rule(self) -> "FusionRule":
+    def build_rule(self) -> FusionRule:
         rule: FusionRule = self.rule_class()
-        return rule
+        return rule if self.config.rule in FUSION_RULES else IsolatedRule(rule)
 
     @cached_property
     def rule_class(self) -> type[Any]:
@@ -64,13 +76,13 @@ class FusionSetting:
 
     @classmethod
     def from_config(
-        cls, config: EvalConfig, kinds: Mapping[str, CueKind], detector_name: str | None
+        cls, config: EvalConfig, kinds: Mapping[str, CueKind], detector: IdentifiedDetector | None
     ) -> Self:
         path = get_calibration_file(config)
         setting = cls(
             config.fusion, kinds, None if path is None else load_calibration(path, config)
         )
-        if not setting.needs_fitting or detector_name is None:
+        if not setting.needs_fitting or detector is None:
             return setting
         if (rule_file := config.fusion.rule_file) is None:
             raise InputError(
@@ -78,8 +90,9 @@ class FusionSetting:
                 "calibrate --rule logistic` write one."
             )
         model = LogisticModel.load(rule_file)
+        if not config.fusion.allow_other_detector:
+            _check_detector(rule_file, model, detector)
         expected = {
-            "detector": (model.detector, detector_name),
             "cues with a weight": (sorted(model.cues), sorted(setting.get_weights())),
             "calibration": (model.calibration, path and hash_file(path)),
         }
@@ -100,16 +113,18 @@ class FusionSetting:
         return replace(self, config=self.config.model_copy(update=keys), model=None)
 
     def hash_rule_files(self) -> list[str]:
-        paths = [] if self.config.rule in FUSION_RULES else list_source_files(self.rule_class)
-        return [*map(hash_file, paths), *([self.model.model_dump_json()] if self.model else [])]
+        """Return values that identify the code of a user's rule, and the fitted parameters."""
+        name = self.config.rule
+        code = [] if name in FUSION_RULES else [hash_values(hash_class_code(name, self.rule_class))]
+        return [*code, *([self.model.model_dump_json()] if self.model else [])]
 
     def get_weights(self, kind: CueKind | None = None) -> dict[str, float]:
         """Return the weights above zero, of all the cues or of one kind."""
         weights = {**(self.calibration.weights if self.calibration else {}), **self.config.weights}
         return {
             name: weights[name]
-            for name, its_kind in self.kinds.items()
-            if weights.get(name) and kind in (None, its_kind)
+            for name, cue_kind in self.kinds.items()
+            if weights.get(name) and kind in (None, cue_kind)
         }
 
     def _normalize_weights(self, kind: CueKind | None) -> dict[str, float]:
@@ -157,8 +172,24 @@ class FusionSetting:
         return self.compute_scores(evidence, kind) - self.compute_threshold(kind)
 
 
+def _check_detector(rule_file: Path, model: LogisticModel, detector: IdentifiedDetector) -> None:
+    """Raise InputError unless `model` was fitted on the scores of `detector`."""
+    if model.detector_identities:
+        if detector.compute_identity() in model.detector_identities:
+            return
+    # Without identities, only names can be compared. Version 1 calls hammer-small "HAMMER".
+    elif model.detector.lower() in (detector.name.lower(), detector.store_name):
+        return
+    raise InputError(
+        f"{rule_file} was fitted with the detector {model.detector}, and this run's detector, "
+        f"{detector.name}, has a different checkpoint, table, code or options. Fit a rule for this "
+        "detector. If both give scores of the same model, such as its validation and test tables, "
+        "set `fusion.allow_other_detector=true`."
+    )
+
+
 def get_calibration_file(config: EvalConfig) -> Path | None:
-    """Return `fusion.calibration`, or else the one beside the scene head's weights."""
+    """Return `fusion.calibration`, or else the calibration in the scene head's directory."""
     if config.fusion.raw_cues or config.sgs is None:
         return None
     if config.fusion.calibration or config.sgs.head is None:
@@ -167,7 +198,10 @@ def get_calibration_file(config: EvalConfig) -> Path | None:
 
 
 def load_calibration(path: Path, config: EvalConfig) -> Calibration:
-    """Refuse one that was made with another scene head, since its false-alarm rate would be off."""
+    """Load the calibration at `path`.
+
+    Raise InputError if it was made with another scene head, as its false-alarm rate would be wrong.
+    """
     calibration, head = Calibration.load(path), config.sgs and config.sgs.head
     if head and calibration.head and calibration.head != hash_file(head.weights_file):
         raise InputError(

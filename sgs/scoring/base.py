@@ -1,4 +1,4 @@
-"""What a scorer is: regions and a caption in, named scores out."""
+"""The interface of a scorer: regions and a caption in, named scores out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ class Scores:
     """One scorer's outputs for one sample.
 
     cues: fusion's inputs. Higher is more suspect; a cue left out abstains.
-    details: what else the predictions file shows, such as `sim_fg_bg`.
+    details: additional fields of the predictions file, such as `sim_fg_bg`.
     words: arrays with one value for each of `caption.split()`. Under a caption cue's name, how
         strongly the word conflicts with that region, as log-odds: above zero marks it.
     embeddings: the scene head's unit vectors of `foreground`, `background`, `image` and `caption`.
@@ -49,4 +49,4 @@ class Scorer(Protocol):
     cues: ClassVar[Mapping[str, CueKind]]
 
     def __call__(self, samples: Sequence[Sample]) -> list[Scores]:
-        """Score each sample on its own: the result may not depend on the rest of the batch."""
+        """Return the scores of each sample. They must not depend on the other samples."""

@@ -1,8 +1,8 @@
 """The gap test (Table 2): does a text about the subject fit the background better?"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -32,20 +32,25 @@ class ContrastiveGap(PaperScorer):
 
         self.embedder = JointEmbedder(self.model, self.runtime)
         fixed = [prompt for prompt in self.prompts if CAPTION_FIELD not in prompt]
-        self.fixed = dict(zip(fixed, self.embedder.embed_texts(fixed), strict=True))
+        self.fixed_embeddings = dict(zip(fixed, self.embedder.embed_texts(fixed), strict=True))
 
-    def get_prompt_text(self) -> str:
-        return " ".join(self.prompts)
+    @classmethod
+    def reads_caption(cls, options: Mapping[str, Any]) -> bool:
+        return any(CAPTION_FIELD in prompt for prompt in options["prompts"])
 
-    def score(self, samples: Sequence[Sample]) -> list[Scores]:
+    def score_samples(self, samples: Sequence[Sample]) -> list[Scores]:
         crops = self.embedder.embed_images(crop for sample in samples for crop in crops_of(sample))
         prompts = [[p.replace(CAPTION_FIELD, s.caption) for p in self.prompts] for s in samples]
-        new = list(dict.fromkeys(p for row in prompts for p in row if p not in self.fixed))
-        texts = self.fixed | dict(zip(new, self.embedder.embed_texts(new), strict=True))
+        new_prompts = list(
+            dict.fromkeys(p for row in prompts for p in row if p not in self.fixed_embeddings)
+        )
+        texts = self.fixed_embeddings | dict(
+            zip(new_prompts, self.embedder.embed_texts(new_prompts), strict=True)
+        )
         results = []
         for fg, bg, row in zip(crops[::2], crops[1::2], prompts, strict=True):
             text = np.mean([texts[prompt] for prompt in row], axis=0)
-            fits = {"fg_text": float(fg @ text), "bg_text": float(bg @ text)}
-            gap = fits["fg_text"] - fits["bg_text"]
-            results.append(Scores({"score": -gap}, {**fits, "gap": gap}))
+            similarities = {"fg_text": float(fg @ text), "bg_text": float(bg @ text)}
+            gap = similarities["fg_text"] - similarities["bg_text"]
+            results.append(Scores({"score": -gap}, {**similarities, "gap": gap}))
         return results

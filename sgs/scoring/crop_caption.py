@@ -42,7 +42,7 @@ class CropCaption(PaperScorer):
         self.caption = Captioner(self.model, self.runtime, self.max_new_tokens, self.prompt)
         self.cosines = SentenceSimilarity(self.sts_model, self.runtime.device)
 
-    def score(self, samples: Sequence[Sample]) -> list[Scores]:
+    def score_samples(self, samples: Sequence[Sample]) -> list[Scores]:
         texts = self.caption(crop for sample in samples for crop in crops_of(sample))
         fg, bg = texts[::2], texts[1::2]
         return list(map(_build_scores, fg, bg, self.cosines(fg, bg)))

@@ -20,7 +20,7 @@ class FeatureDistance(PaperScorer):
 
         self.embedder = ImageEmbedder(self.model, self.runtime)
 
-    def score(self, samples: Sequence[Sample]) -> list[Scores]:
+    def score_samples(self, samples: Sequence[Sample]) -> list[Scores]:
         crops = self.embedder.embed_images(crop for sample in samples for crop in crops_of(sample))
         distances = np.linalg.norm(np.subtract(crops[::2], crops[1::2]), axis=1).tolist()
         return [Scores({"score": distance}, {"distance": distance}) for distance in distances]

@@ -1,9 +1,9 @@
-"""What the paper's scorers take from a sample: its two crops, and prompts with its caption."""
+"""The base class of the paper's scorers, and the two crops of a sample."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sgs.config.fields import CueKind
 from sgs.regions.crops import Crops, cut_crops
@@ -33,9 +33,11 @@ def _get_precomputed_crops(sample: Sample) -> Crops | None:
 
 @dataclass
 class PaperScorer(ABC):
-    """With no subject it abstains or, without `needs_subject`, takes the paper's centre square.
+    """The base class of the paper's scorers.
 
-    Subclasses import their networks as they are built, so that stored runs reopen without torch.
+    On a sample with no subject, the scorer abstains if `needs_subject` is set, and otherwise uses
+    the paper's centre square. Subclasses import their networks in the constructor, so that a run
+    whose outputs are stored does not import torch.
     """
 
     cues: ClassVar[Mapping[str, CueKind]] = {"score": "picture"}
@@ -48,19 +50,21 @@ class PaperScorer(ABC):
         usable = {
             index: sample for index, sample in enumerate(samples) if self._is_scorable(sample)
         }
-        scores = self.score(list(usable.values())) if usable else []
-        found = dict(zip(usable, scores, strict=True))
-        return [found.get(index, Scores()) for index in range(len(samples))]
+        scores = self.score_samples(list(usable.values())) if usable else []
+        scores_by_index = dict(zip(usable, scores, strict=True))
+        return [scores_by_index.get(index, Scores()) for index in range(len(samples))]
 
     @abstractmethod
-    def score(self, samples: Sequence[Sample]) -> list[Scores]:
-        """Score samples, of which there is at least one, without abstaining."""
+    def score_samples(self, samples: Sequence[Sample]) -> list[Scores]:
+        """Return the scores of `samples`, which is not empty. No sample abstains."""
 
-    def get_prompt_text(self) -> str:
-        return ""
+    @classmethod
+    def reads_caption(cls, options: Mapping[str, Any]) -> bool:
+        """Return whether a scorer with these `options` reads the caption."""
+        return False
 
     def _is_scorable(self, sample: Sample) -> bool:
-        if CAPTION_FIELD in self.get_prompt_text() and not sample.caption.strip():
+        if self.reads_caption(vars(self)) and not sample.caption.strip():
             return False
         return (
             not self.needs_subject

@@ -1,4 +1,4 @@
-"""Check what a segmenter or scorer returned, before any of it is stored."""
+"""Validate the results of a segmenter or scorer before they are stored."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,9 +19,11 @@ def validate_masks(key: str, masks: Any, count: int) -> list[Mask | None]:
         if mask is not None and not (
             isinstance(mask, np.ndarray) and mask.ndim == 2 and mask.dtype == bool
         ):
-            what = " ".join(str(getattr(mask, name, "")) for name in ("dtype", "shape")).strip()
+            description = " ".join(
+                str(getattr(mask, name, "")) for name in ("dtype", "shape")
+            ).strip()
             raise InputError(
-                f"{key} returned a {type(mask).__name__} {what}. A mask is a NumPy array of "
+                f"{key} returned a {type(mask).__name__} {description}. A mask is a NumPy array of "
                 "booleans (H, W), or None for no subject."
             )
     return [mask if mask is not None and mask.any() else None for mask in masks]
@@ -33,7 +35,7 @@ def validate_scores(
     """Return `results` in plain types, without the cues that abstain by NaN or None."""
     _check_count(key, results, len(samples))
     try:
-        return [_convert_scores(*both, cues) for both in zip(results, samples, strict=True)]
+        return [_convert_scores(*pair, cues) for pair in zip(results, samples, strict=True)]
     except InputError as error:
         raise InputError(f"{key} returned {error}") from error
 
@@ -69,21 +71,21 @@ def _convert_scores(scores: Any, sample: Sample, declared: Mapping[str, CueKind]
     return Scores({n: value for n, value in cues.items() if not math.isnan(value)}, details, words)
 
 
-def _convert_number(what: str, value: Any) -> float:
+def _convert_number(description: str, value: Any) -> float:
     if getattr(value, "ndim", None) == 0:  # A NumPy or torch scalar.
         value = value.item()
     if value is None:
         return math.nan
     if not isinstance(value, Real) or math.isinf(value):
         raise InputError(
-            f"{value!r:.80} for the {what}. Expected a finite number, or NaN to abstain."
+            f"{value!r:.80} for the {description}. Expected a finite number, or NaN to abstain."
         )
     return float(value)
 
 
 def _convert_word_scores(name: str, values: Any, count: int) -> Any:
     try:
-        array = np.asarray(values, dtype=np.float32)
+        array = np.array(values, dtype=np.float32)  # A copy: the scorer may reuse its buffer.
     except (TypeError, ValueError):
         array = np.full(count + 1, np.nan, dtype=np.float32)
     if not np.isfinite(array).all():

@@ -1,9 +1,9 @@
 """A multimodal model's yes or no (Table 4), asked of the whole photo."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from scipy.special import expit
@@ -23,7 +23,7 @@ class YesNo(PaperScorer):
     """The cue is the log-odds of "No" against "Yes", so the paper's rule is a threshold of 0.
 
     `answered` is the probability that the reply starts with either word. Where it is low, the
-    model did not take the question as one of yes or no.
+    model did not treat the prompt as a yes/no question.
     """
 
     model: str = "Qwen/Qwen2-VL-2B-Instruct"
@@ -35,10 +35,11 @@ class YesNo(PaperScorer):
 
         self.ask = YesNoModel(self.model, self.runtime, self.max_side)
 
-    def get_prompt_text(self) -> str:
-        return self.question
+    @classmethod
+    def reads_caption(cls, options: Mapping[str, Any]) -> bool:
+        return CAPTION_FIELD in options["question"]
 
-    def score(self, samples: Sequence[Sample]) -> list[Scores]:
+    def score_samples(self, samples: Sequence[Sample]) -> list[Scores]:
         questions = [self.question.replace(CAPTION_FIELD, sample.caption) for sample in samples]
         return [_build_scores(*logs) for logs in self.ask([s.image for s in samples], questions)]
 

@@ -108,6 +108,7 @@ def test_fusion_keeps_a_table_s_box_and_words(run_test, fixture_records, tmp_pat
         ({"box": [50, 50, 10, 10]}, "inverted"),
         ({"box": [1, 2, 3]}, "malformed"),
         ({"box": [0.1, 0.2, 0.5, 0.6]}, "look normalized"),
+        ({"box": [0.1, 0.2, 1.003, 0.6]}, "look normalized"),
         ({"words": [99]}, "out of range"),
         ({"words": ["mayor"]}, "malformed"),
     ],
@@ -117,3 +118,18 @@ def test_invalid_cells_are_refused(run_test, fixture_records, tmp_path, capsys, 
     (table := tmp_path / "t.jsonl").write_text(f'{row}\n{{"row": 1, "score": 0.5}}\n')
     run = run_test(val_file=fixture_records, limit=2, detector_table=table)
     assert run.status == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("xmax", [0.9, 1.003])
+def test_a_class_s_boxes_in_fractions_are_refused(
+    run_test, write_plugin, fixture_records, capsys, xmax
+):
+    detector = write_plugin(f"Detection(0.9, box=(0.1, 0.2, {xmax}, 0.6))", ("box",))
+    for _ in ("computed", "stored"):
+        assert run_test(val_file=fixture_records, limit=2, detector=detector).status == 2
+        assert "look normalized" in capsys.readouterr().err
+
+
+def test_a_box_at_the_origin_is_accepted_among_boxes_in_pixels(run_test, fixture_records, tmp_path):
+    (table := tmp_path / "t.csv").write_text("row,score,box\n0,0.1,0 0 0.5 0.6\n1,0.9,5 5 40 50\n")
+    assert run_test(val_file=fixture_records, limit=2, detector_table=table).status == 0

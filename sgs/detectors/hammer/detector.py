@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from torch import nn
 
     from sgs.runtime.device import Runtime
+
+SMALL_NAME = "hammer-small"
 PUBLISHED: Mapping[str, float] = {
     **{"AUC_cls": 93.19, "EER_cls": 14.10, "ACC_cls": 86.39},
     **{"MAP": 86.22, "CF1": 79.37, "OF1": 80.37},
@@ -44,6 +46,12 @@ class HammerDetector(BaseDetector):
         if network is None:
             self.path = checkpoints.require_checkpoint(config)
             self.small = SmallConfig.read(self.path) if self.path.suffix == SMALL_SUFFIX else None
+        if self.small:
+            self.name = SMALL_NAME
+
+    @property
+    def store_name(self) -> str:
+        return "hammer"
 
     def get_settings(self) -> dict[str, Any]:
         sources = [str(self.path), *(self.small.models if self.small else ())]

@@ -1,4 +1,4 @@
-"""The settings that an ablation tries: the reference ones, then every point of the grid."""
+"""The settings that an ablation evaluates: the reference settings, then every point of the grid."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,11 @@ WEIGHT = "weights."
 
 @dataclass(frozen=True)
 class Grid:
-    """`settings` has one for each of `names`, then the points of `axes`, the last axis fastest."""
+    """The settings of an ablation.
+
+    `settings` has a reference setting for each of `names`, then the points of `axes` in row-major
+    order.
+    """
 
     names: Sequence[str]
     axes: Mapping[str, Sequence[Any]]  # By dotted key under `fusion`.
@@ -41,6 +45,8 @@ class Grid:
 
         base = config.fusion.model_dump(exclude_unset=True)
         notes = []
+        if config.fusion.rule_file:
+            notes.append("`fusion.rule_file` is not used: an ablation fits the rule itself.")
         uncalibrated = get_calibration_file(config) is None and config.fusion.threshold is None
         if uncalibrated and (thresholds := wrap_in_list(config.ablation.grid.get("threshold"))):
             base["threshold"] = thresholds[0]
@@ -70,7 +76,7 @@ class Grid:
 
     @property
     def hashes(self) -> list[str]:
-        """Those of the calibration files and users' rules that the settings name."""
+        """The hashes of the calibration files and users' rules that the settings name."""
         paths = dict.fromkeys(setting.config.calibration for setting in self.settings)
         by_rule = {setting.config.rule: setting for setting in self.settings}.values()
         return [
@@ -84,10 +90,10 @@ class Grid:
 
 
 def export_setting(setting: FusionSetting) -> dict[str, Any]:
-    """Return a setting as a `fusion` section, with the weight of every cue spelt out."""
-    values = setting.config.model_dump(
-        mode="json", exclude_none=True, exclude={"weights", "rule_file"}
-    )
+    """Return a setting as a `fusion` section, with an explicit weight for every cue."""
+    excluded = {"weights", "rule_file", "allow_other_detector", "false_alarm_rate"}
+    excluded |= {"calibration"} if setting.config.raw_cues else set()
+    values = setting.config.model_dump(mode="json", exclude_none=True, exclude=excluded)
     if setting.false_alarm_rate is not None:
         values["false_alarm_rate"] = setting.false_alarm_rate
     weights = setting.get_weights()
@@ -97,11 +103,13 @@ def export_setting(setting: FusionSetting) -> dict[str, Any]:
 def _build_axes(
     grid: Mapping[str, Any], cues: Sequence[str], base: FusionConfig
 ) -> dict[str, list[Any]]:
-    given = dict(grid)
-    weights = given.pop("weights", None)
+    grid_values = dict(grid)
+    weights = grid_values.pop("weights", None)
     by_cue = weights if isinstance(weights, Mapping) else dict.fromkeys(cues, weights)
-    given = {f"{WEIGHT}{name}": values for name, values in by_cue.items()} | given
-    axes = {key: list(wrap_in_list(values)) for key, values in given.items() if values is not None}
+    grid_values = {f"{WEIGHT}{name}": values for name, values in by_cue.items()} | grid_values
+    axes = {
+        key: list(wrap_in_list(values)) for key, values in grid_values.items() if values is not None
+    }
     if empty := [key for key, values in axes.items() if not values]:
         raise InputError(f"ablation.grid.{empty[0]} has no values: list some, or set it to null.")
     if (count := math.prod(map(len, axes.values()))) > MAX_SETTINGS:
@@ -118,7 +126,7 @@ def _build_axes(
 
 
 def _build_references(configured: FusionSetting, cues: Sequence[str]) -> dict[str, FusionSetting]:
-    """Return the config's own setting, then that with each cue alone and with each left out."""
+    """Return the config's setting, then its variants with only one cue and without one cue."""
     weights = configured.get_weights() or dict.fromkeys(cues, 1.0)
     return {
         CONFIGURED: configured,
@@ -131,5 +139,5 @@ def _build_references(configured: FusionSetting, cues: Sequence[str]) -> dict[st
 
 
 def _replace_weights(setting: FusionSetting, weights: Mapping[str, float]) -> FusionSetting:
-    every = {name: weights.get(name, 0.0) for name in setting.kinds}
-    return setting.replace_keys(weights=every)
+    weights_by_cue = {name: weights.get(name, 0.0) for name in setting.kinds}
+    return setting.replace_keys(weights=weights_by_cue)

@@ -1,14 +1,16 @@
-"""Fit and choose settings on tuning rows, and grade them on rows that had no part in either."""
+"""Fit and choose settings on tuning rows, and grade them on rows that neither step used."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sgs.base.files import hash_file
 from sgs.base.progress import show_progress_bar
+from sgs.detectors.factory import build_detector
 from sgs.evaluation.ablation.choice import Ranking, assign_folds
 from sgs.evaluation.ablation.config import AblationConfig
 from sgs.evaluation.ablation.sweep import Sweep
@@ -66,10 +68,10 @@ class Tuner:
         # NumPy releases the GIL on large arrays.
         threads = 2 if len(self.groups) > THREADED_ROWS else 1
         progress = show_progress_bar(title, len(settings), unit="settings")
-        with progress as advance, ThreadPoolExecutor(threads) as pool:
+        with progress as advance_progress, ThreadPoolExecutor(threads) as pool:
             for trial in pool.map(self._measure_setting, settings):
                 trials.append(trial)
-                advance(1)
+                advance_progress(1)
         return trials
 
     def choose_trial(self, baseline: Trial, trials: Sequence[Trial]) -> Choice:
@@ -103,8 +105,14 @@ class Tuner:
                 *self.tune.get_fit_inputs(setting, rows),
                 detector=str(self.detector_name),
                 calibration=hash_file(path) if path else None,
+                detector_identities=self._detector_identities,
             )
         return replace(setting, model=self._models[key])
+
+    @cached_property
+    def _detector_identities(self) -> list[str]:
+        detector = build_detector(self.config)
+        return [detector.compute_identity()] if detector else []
 
     def _needs_fitting(self, setting: FusionSetting) -> bool:
         return setting.needs_fitting and self.test.has_detector

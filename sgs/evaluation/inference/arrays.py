@@ -7,6 +7,7 @@ import numpy as np
 
 from sgs.data.decoding import ImageInfo
 from sgs.detectors.base import BaseDetector, DetectorOutput
+from sgs.detectors.detection import check_box_units
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.stores import RunStores
@@ -26,7 +27,10 @@ IMAGE_TYPES, TEXT_TYPES = slice(0, 2), slice(2, 4)  # Of the type logits.
 
 
 def stack_outputs(items: Sequence[Item], pipeline: Pipeline, stores: RunStores) -> RawOutputs:
-    """A row with no output, through an error or the cascade, detects nothing and abstains."""
+    """Stack the stored outputs of `items` into arrays.
+
+    A row with no output, because of an error or the cascade, has no detection and NaN cues.
+    """
     piece_offsets = np.cumsum([0, *(len(item.caption.words) for item in items)])
     word_offsets = np.cumsum([0, *(len(item.record.text.split()) for item in items)])
     piece_rows = np.repeat(np.arange(len(items)), np.diff(piece_offsets))
@@ -35,6 +39,8 @@ def stack_outputs(items: Sequence[Item], pipeline: Pipeline, stores: RunStores) 
     if detector := pipeline.detector:
         stage = pipeline.detector_stage
         outputs = stores.get_outputs(stage, items) if stage else stores.tables.detections or ()
+        if stage:  # `Pipeline.join_tables` checks a table before any model runs.
+            check_box_units(detector, outputs)
         images = stores.get_outputs(pipeline.images, items)
         base = _stack_detections(items, images, detector, outputs, piece_offsets)
     if pipeline.fusion:
@@ -108,7 +114,10 @@ def _stack_detections(
 
 
 def _exclude_text_edits(binary_logits: Float32Array, type_logits: Float32Array) -> None:
-    """Edit one row in place: a detector can classify a missing caption as a swapped one."""
+    """Remove text edits from the logits of a row with no caption, in place.
+
+    A detector can classify a missing caption as a swapped caption.
+    """
     image_logit = type_logits[IMAGE_TYPES].max()
     if image_logit < 0 <= type_logits[TEXT_TYPES].max():
         binary_logits[1] = min(binary_logits[1], binary_logits[0] + image_logit)

@@ -33,6 +33,10 @@ class PluginDetectorStage(Stage[DetectorOutput]):
     def __init__(self, detector: PluginDetector) -> None:
         self.detector = detector
 
+    @property
+    def display_name(self) -> str:
+        return self.detector.name
+
     def get_settings(self) -> dict[str, object]:
         return self.detector.get_settings()
 

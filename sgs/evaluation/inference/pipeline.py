@@ -1,4 +1,4 @@
-"""The stages that a config asks for, in running order, and its fusion setting."""
+"""The stages that a config enables, in execution order, and its fusion setting."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from sgs.config.head import HeadConfig
 from sgs.data.record import Record
 from sgs.data.score_tables import join_scores
 from sgs.detectors.base import BaseDetector, DetectorOutput, Tokenizer, build_dgm4_tokenizer
+from sgs.detectors.detection import check_box_units
 from sgs.detectors.factory import build_detector
 from sgs.evaluation.inference.detector_stages import build_detector_stage
 from sgs.evaluation.inference.head_stage import HeadStage
@@ -49,7 +50,7 @@ class Pipeline:
 
     @property
     def stages(self) -> list[Stage[Any]]:
-        """The detector comes last, so that the cascade can skip it."""
+        """The stages in execution order. The detector is last, so that the cascade can skip it."""
         stages = (self.images, self.masks, *self.scorers, self.detector_stage)
         return list(dict.fromkeys(stage for stage in stages if stage is not None))
 
@@ -70,24 +71,23 @@ class Pipeline:
 
     def join_tables(self, records: Sequence[Record]) -> TableOutputs:
         tables = self.config.sgs.tables if self.config.sgs else {}
-        detector = self.detector
-        return TableOutputs(
-            {name: join_scores(table, records) for name, table in tables.items()},
-            detector.look_up_outputs(records) if detector and not detector.runs_model else None,
-        )
+        cues = {name: join_scores(table, records) for name, table in tables.items()}
+        if self.detector is None or self.detector.runs_model:
+            return TableOutputs(cues, None)
+        detections = self.detector.look_up_outputs(records)
+        check_box_units(self.detector, detections)
+        return TableOutputs(cues, detections)
 
 
 def build_pipeline(config: EvalConfig) -> Pipeline:
-    """Check the config's models and fusion settings, without loading any weights."""
+    """Build the stages, and check the config's models and fusion settings. No weights load."""
     detector = build_detector(config)
     if config.sgs is None:
         if detector is None:
             raise InputError("There is nothing to run: `hammer` and `sgs` are both off.")
         return Pipeline(config, detector)
     masks, scorers = _build_scene_stages(config.sgs)
-    fusion = FusionSetting.from_config(
-        config, _collect_cue_kinds(config.sgs, scorers), detector.name if detector else None
-    )
+    fusion = FusionSetting.from_config(config, _collect_cue_kinds(config.sgs, scorers), detector)
     return Pipeline(config, detector, masks, scorers, fusion)
 
 
@@ -114,6 +114,6 @@ def _collect_cue_kinds(config: SgsConfig, scorers: Sequence[Stage[Any]]) -> dict
     names = [name for name, _ in declared]
     if not names:
         raise InputError("`sgs` is on but has no cue: enable its head, a scorer or a table.")
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"Two scorers or tables declare the cue {twice[0]!r}. Rename one.")
+    if duplicates := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two scorers or tables declare the cue {duplicates[0]!r}. Rename one.")
     return dict(declared)

@@ -1,4 +1,4 @@
-"""Other segmenters and scorers in the test loop."""
+"""The stages of segmenters and scorers other than the scene head."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from sgs.evaluation.inference.stages import Model, SceneOutput, Stage
 from sgs.plugins import SCORERS, SEGMENTERS, Plugin
 from sgs.regions.precomputed import Precomputed
 from sgs.scoring.base import Scores
-from sgs.scoring.samples import CAPTION_FIELD, CutSample
+from sgs.scoring.samples import CutSample
 from sgs.scoring.validation import validate_masks, validate_scores
 
 if TYPE_CHECKING:
@@ -74,8 +74,8 @@ class SegmenterStage(PluginStage):
         segmenter = self.plugin.build(runtime)
 
         def run_batch(batch: "Batch") -> list[SceneOutput]:
-            found = segmenter(_get_plugin_images(self.plugin, batch))
-            masks = validate_masks(self.plugin.key, found, len(batch.items))
+            results = segmenter(_get_plugin_images(self.plugin, batch))
+            masks = validate_masks(self.plugin.key, results, len(batch.items))
             return [SceneOutput(subject=pack_mask(mask)) for mask in masks]
 
         return run_batch
@@ -103,11 +103,11 @@ class ScorerStage(PluginStage):
     def __init__(self, label: str, plugin: Plugin, masks: Stage[SceneOutput]) -> None:
         self.name, self.label, self.plugin, self.masks = f"scorer-{label}", label, plugin, masks
         self.declared = _get_declared_cues(plugin)
-        prompted = plugin.built_in and CAPTION_FIELD in str(plugin.options)
-        # A built-in scorer reads the caption only through a prompt.
-        self.reads_caption = prompted or not plugin.built_in
+        # A user's subclass of a built-in scorer may read the caption whatever its options are.
+        self.reads_caption = not plugin.built_in or plugin.cls.reads_caption(plugin.options)
+        is_caption_scorer = plugin.built_in and self.reads_caption
         self.cues = {
-            self._get_cue_name(name): "caption" if prompted else kind
+            self._get_cue_name(name): "caption" if is_caption_scorer else kind
             for name, kind in self.declared.items()
         }
 
@@ -134,10 +134,10 @@ class ScorerStage(PluginStage):
         mask = unpack_mask(subject)
         if mask is not None and mask.shape != image.size[::-1]:
             mask = resize_mask(mask, image.size)
-        given = isinstance(self.masks, PrecomputedStage) and self.masks.source.read_crops(
+        crops = isinstance(self.masks, PrecomputedStage) and self.masks.source.read_crops(
             item.record
         )
-        return CutSample(image, item.record.text, mask, given or None)
+        return CutSample(image, item.record.text, mask, crops or None)
 
     def _prefix_names(self, scores: Scores) -> SceneOutput:
         return SceneOutput(
@@ -165,5 +165,5 @@ def _get_declared_cues(plugin: Plugin) -> Mapping[str, CueKind]:
 
 
 def _get_plugin_images(plugin: Plugin, batch: "Batch") -> list["Image"]:
-    """A user's class gets copies, so that drawing on one cannot affect the stages after it."""
+    """Return the batch's images. A user's class gets copies, which it may modify."""
     return batch.images if plugin.built_in else [image.copy() for image in batch.images]

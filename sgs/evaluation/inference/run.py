@@ -1,5 +1,6 @@
 """The test loop: run each stage on the items that its store has no output for."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ class Inference:
 
     def get_embeddings(self, item: Item) -> dict[str, Float32Array]:
         outputs = (self.stores.get_outputs(stage, [item])[0] for stage in self.pipeline.scorers)
-        return {name: value for out in outputs if out for name, value in out.embeddings.items()}
+        return {name: v.copy() for out in outputs if out for name, v in out.embeddings.items()}
 
     def get_details(self, item: Item) -> dict[str, Any]:
         outputs = (self.stores.get_outputs(stage, [item])[0] for stage in self.pipeline.scorers)
@@ -53,8 +54,14 @@ def run_inference(
     show_progress: bool = True,
     processes: ProcessGroup = SINGLE_PROCESS,
 ) -> Inference:
-    """Every one of `processes` calls this with all the items, and computes a share of them."""
+    """Compute the outputs that are not stored under `output_directory`, and return all outputs.
+
+    Each of `processes` calls this with all the items, and computes a subset of them.
+    """
     stores = RunStores(pipeline, items, output_directory)
+    is_shown = show_progress and processes.is_main
+    if is_shown and output_directory is not None:
+        _print_reused_rows(pipeline, stores, len(items))
     pending = {s: find_pending_items(s, items, pipeline, stores) for s in pipeline.stages}
     if stages := [stage for stage in pending if pending[stage]]:
         from sgs.evaluation.inference.batches import decode_batches
@@ -74,9 +81,9 @@ def run_inference(
         ) as batches:
             with enforce_ieee_float32():
                 pipeline.load_models(stages, runtime)
-            total, is_shown = sum(map(len, groups)), show_progress and processes.is_main
+            total = sum(map(len, groups))
             with (
-                show_progress_bar("Scoring", total, is_shown) as advance,
+                show_progress_bar("Scoring", total, is_shown) as advance_progress,
                 ThreadPoolExecutor(1) as writer,
             ):
                 runner = StageRunner(pipeline, stores, runtime, writer)
@@ -84,7 +91,7 @@ def run_inference(
                     stores.decode_errors |= batch.decoded.errors
                     for stage in stages:
                         runner.run_stage(stage, batch)
-                    advance(len(batch.items))
+                    advance_progress(len(batch.items))
                 runner.wait_for_writes(stages)
     if processes.size > 1:
         stores.merge_processes(processes)
@@ -96,6 +103,18 @@ def run_inference(
             errors[item.row], images[item.row] = error, None
     outputs = stack_outputs(items, pipeline, stores)
     return Inference(pipeline, stores, items, images, errors, outputs)
+
+
+def _print_reused_rows(pipeline: Pipeline, stores: RunStores, row_count: int) -> None:
+    """Print each model's number of stored rows, unless the output directory has none of them."""
+    counts = {stage: stores.count_stored_rows(stage) for stage in pipeline.stages}
+    parts = [
+        f"{count:,} of {row_count:,} rows for {stage.display_name}"
+        for stage, count in counts.items()
+        if stage is not pipeline.images
+    ]
+    if parts and any(counts.values()):
+        print(f"Reused stored outputs: {', '.join(parts)}.", file=sys.stderr)
 
 
 def _find_image_error(record: Record, image: ImageInfo | None) -> str | None:

@@ -1,4 +1,4 @@
-"""A stage is one model of the test loop. Importing this does not import torch."""
+"""The stages of the test loop, one for each model. This module does not import torch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -50,7 +50,7 @@ class Stage[T](ABC):
     masks: "Stage[SceneOutput] | None" = None  # The stage that supplies `Batch.subjects`.
     cues: Mapping[str, CueKind] = {}
     needs_images = False
-    keeps_embeddings = False  # They take 12 kB a row, so only the Python API asks for them.
+    keeps_embeddings = False  # They take 12 kB a row, so only the Python API enables them.
     exact = False  # Whether it runs in float32 under `precision=exact`.
 
     @abstractmethod
@@ -60,6 +60,10 @@ class Stage[T](ABC):
     @abstractmethod
     def load_model(self, runtime: "Runtime") -> Model[T]:
         """Return the function from a batch to one output for each of its items."""
+
+    @property
+    def display_name(self) -> str:
+        return self.name
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -97,7 +101,11 @@ class DetectorStage(Stage[DetectorOutput]):
     exact = True
 
     def __init__(self, detector: BaseDetector) -> None:
-        self.name, self.detector = detector.name.lower(), detector
+        self.name, self.detector = detector.store_name, detector
+
+    @property
+    def display_name(self) -> str:
+        return self.detector.name
 
     def get_settings(self) -> dict[str, Any]:
         return self.detector.get_settings()
