@@ -4,18 +4,22 @@ import csv
 import io
 import json
 import zipfile
-from collections import Counter
 from pathlib import Path
 
 from sgs.base.errors import InputError
 from sgs.base.files import write_atomically
 from sgs.base.text import escape_controls, escape_csv_cell
-from sgs.evaluation.results.challenge import ORIGIN, compute_challenge_score, predict_answer
+from sgs.data.dgm4plus import ORIGIN
+from sgs.evaluation.results.challenge import (
+    assign_submission_ids,
+    compute_challenge_score,
+    predict_answer,
+)
 from sgs.evaluation.results.reading import find_predictions_file, read_predictions
 
 
 def run_submit(run: Path, out: Path, *, overwrite: bool) -> int:
-    """Return the exit status: 1 if a row could not be scored."""
+    """Write the zip and print its score. Return the exit status: 1 if a row has an error."""
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists. Pass --overwrite, or choose another --out.")
     rows = list(read_predictions(path := find_predictions_file(run)))
@@ -23,17 +27,20 @@ def run_submit(run: Path, out: Path, *, overwrite: bool) -> int:
         raise InputError(f"{path} has no `caption_score`. Run `sgs test` again to add it.")
     # configs/dgm4plus.yaml adds DGM4's pristine photos, which are not the challenge's.
     rows = [row for row in rows if row["dataset"] == "dgm4plus"] or rows
-    ids = [str(row["id"]) for row in rows]
-    if repeated := [row_id for row_id, count in Counter(ids).items() if count > 1]:
-        raise InputError(f"A submission needs unique ids, and {path} repeats {repeated[0]!r}.")
+    ids = assign_submission_ids(rows)
     if unsafe := [row_id for row_id in ids if escape_csv_cell(row_id) != row_id]:
         raise InputError(f"The id {unsafe[0]!r} would be a formula in classification.csv.")
     answers = list(map(predict_answer, rows))
     writer = csv.writer(table := io.StringIO(), lineterminator="\n")
     writer.writerow(["id", "label", "confidence", "manipulation_type"])
-    for row_id, (confidence, kind, _) in zip(ids, answers, strict=True):
+    for row_id, (confidence, manipulation_type, _) in zip(ids, answers, strict=True):
         writer.writerow(
-            [row_id, "authentic" if kind == ORIGIN else "manipulated", confidence, kind]
+            [
+                row_id,
+                "authentic" if manipulation_type == ORIGIN else "manipulated",
+                confidence,
+                manipulation_type,
+            ]
         )
     grounding = {row_id: answer.words for row_id, answer in zip(ids, answers, strict=True)}
     with (
@@ -43,6 +50,13 @@ def run_submit(run: Path, out: Path, *, overwrite: bool) -> int:
         file.writestr("classification.csv", table.getvalue())
         file.writestr("text_grounding.json", json.dumps(grounding))
     print(escape_controls(f"Wrote {len(rows):,} rows to {out}."))
+    if renamed := [new for new, row in zip(ids, rows, strict=True) if new != str(row["id"])]:
+        print(
+            escape_controls(
+                f"{len(renamed):,} rows share their id with another row. To keep every answer, "
+                f"their ids end with the image's name, as in {renamed[0]!r}."
+            )
+        )
     if error_count := sum(row["error"] is not None for row in rows):
         print(f"{error_count:,} rows could not be scored, and are submitted as authentic.")
     if labelled := [(r, a) for r, a in zip(rows, answers, strict=True) if r["fake_cls"]]:

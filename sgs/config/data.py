@@ -11,7 +11,7 @@ RECORD_FIELDS = ("id", "image", "text", "fake_cls", "fake_image_box", "fake_text
 
 
 def normalize_label(value: Any) -> str:
-    """Give one spelling to a label, whether YAML, JSON or a CSV typed it: `True`, `1.0`."""
+    """Return a label as lower-case text, so that `True` equals `true` and `1.0` equals `1`."""
     return str(value).strip().lower().removesuffix(".0")
 
 
@@ -19,7 +19,7 @@ Label = Annotated[str, BeforeValidator(normalize_label)]
 
 
 class Split(Section):
-    """One side of a seeded division by `id`."""
+    """One part of a seeded partition that keeps each news item's rows together."""
 
     part: Literal["tune", "test"]
     tune_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
@@ -30,10 +30,11 @@ class DataEntry(Section):
     path: UserPath
     dataset: Dataset | None = None
     data_root: UserPath | None = None
-    columns: dict[str, str] = {}  # From a record's field to the file's column.
+    columns: dict[str, str] = {}  # From a record's field to a column or a `{column}` template.
     labels: dict[Label, Label] = {}  # From the file's label to a `fake_cls`.
     only: Annotated[list[Label], BeforeValidator(wrap_in_list)] | None = None
     split: Annotated[Split, expand_string("part")] | None = None
+    skip_missing: bool = False  # Whether to leave out the rows whose image file does not exist.
 
     @field_validator("columns")
     @classmethod

@@ -1,6 +1,7 @@
 """Read a `val_file` entry's rows under the record's field names."""
 
 import difflib
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -9,46 +10,71 @@ from sgs.config.data import DataEntry, normalize_label
 from sgs.config.fields import Dataset
 from sgs.data.classes import is_known_class
 from sgs.data.presets import PRESETS, get_preset
+from sgs.data.record import is_missing, parse_id
 from sgs.data.tables import LocatedRow, MissingColumnsError, normalize_column_name, read_table
 
 LABEL_FIELDS = {"fake_cls", "fake_image_box", "fake_text_pos"}
 KNOWN_FIELDS = {"", "id", "image", "mtcnn_boxes", *LABEL_FIELDS}
-NEAR_MISS_RATIO = 0.84
+MIN_TYPO_RATIO = 0.84
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 SYNONYMS = {
     **dict.fromkeys(["fake_box", "fake_bbox"], "fake_image_box"),
     **dict.fromkeys(["fake_text_position", "fake_text_positions"], "fake_text_pos"),
 }
 
 
-def read_entry_rows(entry: DataEntry, dataset: Dataset, root: Path) -> list[LocatedRow]:
-    """Return the rows after the preset's and the entry's `columns` and `labels`."""
+def read_entry_rows(
+    entry: DataEntry, dataset: Dataset, root: Path, notes: list[str]
+) -> list[LocatedRow]:
+    """Return the rows after the preset's and the entry's `columns` and `labels` are applied.
+
+    A note is appended to `notes` if the file has a `label` column that cannot be interpreted.
+    """
     preset = get_preset(dataset)
-    given = {field: normalize_column_name(name) for field, name in entry.columns.items()}
-    columns, labels = {**preset.columns, **given}, {**preset.labels, **entry.labels}
-    image_column = columns.get("image", "image")
+    columns, labels = {**preset.columns, **entry.columns}, {**preset.labels, **entry.labels}
+    template = columns.pop("image") if PLACEHOLDER.search(columns.get("image", "")) else None
+    columns = {field: normalize_column_name(name) for field, name in columns.items()}
+    image_columns = PLACEHOLDER.findall(template) if template else [columns.get("image", "image")]
+    image_columns = list(map(normalize_column_name, image_columns))
     try:
-        rows = read_table(entry.path, [image_column])
+        rows = read_table(entry.path, image_columns)
     except MissingColumnsError as error:
         raise InputError(f"{error} {_suggest_mapping(error.found)}") from error
     if preset.expand_rows:
         rows = preset.expand_rows(rows, root)
     found = list(dict.fromkeys(key for _, row in rows if isinstance(row, dict) for key in row))
-    for column in (image_column, *columns.values()):
+    for column in (*image_columns, *columns.values()):
         if found and column not in found:
             raise _create_field_error(entry.path, column, found)
     if "fake_cls" not in {*columns, *found} and "label" in found:
         if labels or _has_class_labels(rows, dataset):
             columns["fake_cls"] = "label"
+        else:
+            notes += _describe_ignored_labels(entry.path, rows)
     elif entry.labels and found and columns.get("fake_cls", "fake_cls") not in found:
         raise _create_field_error(entry.path, "fake_cls", found)
-    if columns or labels:
-        rows = [(location, _map_row(row, columns, labels)) for location, row in rows]
-    _check_fields(entry.path, rows)
+    if columns or labels or template:
+        rows = [(location, _map_row(row, columns, labels, template)) for location, row in rows]
+    _check_fields(entry.path, rows, set(image_columns))
     return rows
 
 
 def map_label(label: object, labels: Mapping[str, str]) -> object:
-    return labels.get(normalize_label(label), label)
+    """Map `label` as a whole if `labels` has it, or else each of its `&`-separated parts."""
+    if (name := normalize_label(label)) in labels or "&" not in name:
+        return labels.get(name, label)
+    return "&".join(labels.get(normalize_label(part), part) for part in name.split("&"))
+
+
+def _describe_ignored_labels(path: Path, rows: Sequence[LocatedRow]) -> list[str]:
+    cells = (row.get("label") for _, row in rows if isinstance(row, dict))
+    values = sorted({normalize_label(cell) for cell in cells if cell is not None} - {""})
+    note = (
+        f"The rows of {path} are unlabelled, because its `label` values "
+        f"({_format_fields(values[:5])}) do not say which rows are fake. Map them, as in "
+        "`val_file.labels={0: real, 1: fake}`."
+    )
+    return [note] if values else []
 
 
 def _has_class_labels(rows: Sequence[LocatedRow], dataset: Dataset) -> bool:
@@ -61,14 +87,28 @@ def _has_text_label(row: object) -> bool:
     return isinstance(row, dict) and isinstance(row.get("label"), str)
 
 
-def _map_row(row: object, columns: Mapping[str, str], labels: Mapping[str, str]) -> object:
+def _map_row(
+    row: object, columns: Mapping[str, str], labels: Mapping[str, str], image_template: str | None
+) -> object:
     if not isinstance(row, dict):
         return row
     mapped = {key: value for key, value in row.items() if key not in columns.values()}
     mapped |= {field: row.get(column) for field, column in columns.items()}
+    if "text" in columns:
+        mapped.pop("caption", None)  # `parse_record` would use it in place of an empty `text`.
     if "fake_cls" in mapped:
         mapped["fake_cls"] = map_label(mapped["fake_cls"], labels)
+    if image_template:
+        mapped["image"] = _fill_template(image_template, row)
     return mapped
+
+
+def _fill_template(template: str, row: Mapping[str, object]) -> str | None:
+    """Replace each `{column}` with its cell; return None if one of those cells is empty."""
+    cells = {name: row.get(normalize_column_name(name)) for name in PLACEHOLDER.findall(template)}
+    if any(is_missing(cell) or cell == "" for cell in cells.values()):
+        return None
+    return PLACEHOLDER.sub(lambda match: str(parse_id(cells[match[1]])), template)
 
 
 def _create_field_error(path: Path, column: str, found: Collection[str]) -> InputError:
@@ -88,20 +128,20 @@ def _format_fields(names: Collection[str]) -> str:
     return ", ".join(name[:40] for name in [*filter(None, names)][:40]) or "none"
 
 
-def _check_fields(path: Path, rows: Sequence[LocatedRow]) -> None:
-    """Captions and labels are optional, so one under another name would be read as absent."""
+def _check_fields(path: Path, rows: Sequence[LocatedRow], image_columns: set[str]) -> None:
+    """Refuse a caption or label under another name, which would otherwise be read as absent."""
     key_sets = {frozenset(row) for _, row in rows if isinstance(row, dict)}
     for row_keys in key_sets:
         absent = LABEL_FIELDS - row_keys
         for key in sorted(row_keys - KNOWN_FIELDS):
             name = SYNONYMS.get(key, key)
-            if expected := difflib.get_close_matches(name, absent, 1, NEAR_MISS_RATIO):
+            if expected := difflib.get_close_matches(name, absent, 1, MIN_TYPO_RATIO):
                 raise InputError(
                     f"{path} has a field {key!r}, but no {expected[0]!r}. Rename it, or add an "
                     f"empty {expected[0]!r} if it means something else."
                 )
     keys = set[str]().union(*key_sets)
-    if not keys & {"text", "caption"} and (unknown := keys - KNOWN_FIELDS):
+    if not keys & {"text", "caption"} and (unknown := keys - KNOWN_FIELDS - image_columns):
         raise InputError(
             f"{path} has no `text` field, but has: {_format_fields(sorted(unknown))}. Name the "
             "captions with `val_file.columns.text=NAME`, or add an empty `text` if there are none."

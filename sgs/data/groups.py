@@ -5,6 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from sgs.data.record import Record
+
+
+def assign_record_groups(
+    records: Sequence[Record], image_hashes: Sequence[str | None]
+) -> NDArray[np.intp]:
+    """Return each record's group index. An image with no hash is identified by its path."""
+    images = [
+        image_hash or (f"{record.dataset}:{record.image}" if record.image else None)
+        for record, image_hash in zip(records, image_hashes, strict=True)
+    ]
+    return assign_groups([record.news_item for record in records], images)
+
 
 def assign_groups(
     ids: Sequence[str | None], image_hashes: Sequence[str | None]

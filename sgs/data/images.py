@@ -3,6 +3,7 @@
 import hashlib
 import io
 import mimetypes
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -25,6 +26,7 @@ SUFFIXES = (
     *(".tif", ".tiff", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm"),
 )
 JPEG_START, JPEG_END, PNG_START = b"\xff\xd8", b"\xff\xd9", b"\x89PNG\r\n\x1a\n"
+HEIF_START = rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)"
 PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND")
 _LOAD_LOCK = threading.Lock()
 TRUNCATED = "the file is truncated"
@@ -97,7 +99,8 @@ def identify_image(source: ImageSource) -> ImageIdentity:
 
 
 def decode_record_image(record: Record) -> DecodedImage:
-    if record.dataset == "dgm4":  # The published numbers depend on the original's decoding.
+    """Decode a record's image as its data set's own code does, or else as a viewer does."""
+    if record.has_dgm4_labels:  # The boxes and the published numbers depend on this decoding.
         return decode_image(record.source, upright=False, background=None, allow_truncated=True)
     return decode_image(record.source)
 
@@ -172,13 +175,16 @@ def _open_stream(file: IO[bytes]) -> Image.Image:
     try:
         return Image.open(file, formats=FORMATS)
     except UnidentifiedImageError:
-        import pillow_heif
-
         file.seek(0)
-        if not pillow_heif.is_supported(file):
+        if not re.match(HEIF_START, file.read(12), re.DOTALL):
             raise
-        # Registering the plugin would change `Image.open` for the whole process.
-        return pillow_heif.HeifImageFile(file)  # type: ignore[no-untyped-call]
+    try:
+        import pillow_heif
+    except ImportError:
+        raise ValueError("HEIC needs a decoder: run `pip install pillow-heif`") from None
+    file.seek(0)
+    # Registering the plugin would change `Image.open` for the whole process.
+    return pillow_heif.HeifImageFile(file)  # type: ignore[no-untyped-call]
 
 
 def _load_pixels(image: Image.Image) -> Image.Image:

@@ -13,7 +13,7 @@ from PIL import Image
 from sgs.base.errors import InputError
 from sgs.base.limits import MAX_PIXELS
 from sgs.config.fields import Dataset
-from sgs.data.pixels import convert_to_rgb
+from sgs.data.pixels import DEPTH_RANGES, MIN_DEEP_FLOAT_PEAK, convert_to_rgb
 from sgs.data.record import Record, check_caption, is_missing
 
 CHANNEL_COUNTS = (1, 3, 4)
@@ -172,13 +172,21 @@ def _convert_array(value: Any) -> Image.Image:
 
 
 def _scale_to_uint8(array: NDArray[Any]) -> NDArray[np.uint8]:
-    """Return a copy, with the range inferred as for a greyscale file of high bit depth."""
+    """Return an 8-bit copy of values from 0 to 1 or 0 to 255, or of 16-bit `uint16` values.
+
+    Raise ValueError for any other range, which arithmetic on 8-bit pixels can also produce.
+    """
     if array.dtype == np.uint8:
         return array.copy()
-    samples = array.reshape(len(array), -1)
-    if array.dtype.kind in "bf":
-        samples = samples.astype(np.float32)
-    else:
-        samples = samples.astype(np.int64).clip(-1, np.iinfo(np.int32).max).astype(np.int32)
-    scaled = convert_to_rgb(Image.fromarray(samples), upright=False, background=None)
+    peak = float(array.max())
+    if array.dtype == np.uint16 and int(peak) in DEPTH_RANGES[16]:
+        return (array >> 8).astype(np.uint8)
+    if array.dtype.kind in "iu":
+        if array.min() < 0 or peak > 255:
+            raise ValueError(peak)
+        return array.astype(np.uint8)
+    if peak >= MIN_DEEP_FLOAT_PEAK:
+        raise ValueError(peak)
+    samples = Image.fromarray(array.reshape(len(array), -1).astype(np.float32))
+    scaled = convert_to_rgb(samples, upright=False, background=None)
     return np.asarray(scaled.getchannel(0)).reshape(array.shape)

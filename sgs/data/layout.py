@@ -1,10 +1,13 @@
 """Infer a data set's image root, and diagnose missing images."""
 
+import glob
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from sgs.config.data import DataConfig, DataEntry
 from sgs.config.fields import Dataset
+from sgs.data.dgm4plus import find_metadata_file, has_dgm4plus_layout
 from sgs.data.presets import find_visual_news, get_preset
 from sgs.data.record import Record
 
@@ -14,7 +17,20 @@ MAX_LISTED = 5
 
 
 def infer_dataset(metadata: Path) -> Dataset:
-    return "dgm4" if metadata.absolute().parts[-3:-1] == ("DGM4", "metadata") else "custom"
+    if metadata.absolute().parts[-3:-1] == ("DGM4", "metadata"):
+        return "dgm4"
+    return "dgm4plus" if has_dgm4plus_layout(metadata) else "custom"
+
+
+def get_dataset(entry: DataEntry, config: DataConfig) -> Dataset:
+    return entry.dataset or config.dataset or infer_dataset(entry.path)
+
+
+def resolve_directory(entry: DataEntry, config: DataConfig) -> DataEntry:
+    """Return `entry`, with a DGM4+ directory replaced by the main record file in it."""
+    if not entry.path.is_dir() or get_dataset(entry, config) != "dgm4plus":
+        return entry
+    return entry.model_copy(update={"path": find_metadata_file(entry.path)})
 
 
 def infer_data_root(metadata: Path, dataset: Dataset = "custom") -> Path:
@@ -30,9 +46,14 @@ def is_lfs_pointer(path: Path) -> bool:
     return path.stat().st_size <= MAX_POINTER_BYTES and path.read_bytes().startswith(LFS_POINTER)
 
 
+def has_image_file(record: Record) -> bool:
+    return not isinstance(record.source, str) or os.path.exists(record.source)  # noqa: PTH110
+
+
 def check_image_files(
-    metadata: Path, root: Path, located: Sequence[tuple[str, Record]]
+    metadata: Path, root: Path, located: Sequence[tuple[str, Record]], missing_hint: str = ""
 ) -> list[str]:
+    """Return one problem for the missing images, and one for those that are Git LFS pointers."""
     missing, pointers = [], []
     for where, record in located:
         path = str(record.source)
@@ -52,13 +73,13 @@ def check_image_files(
         listed = "".join(f"\n    {where}: {item.source!s}" for where, item in missing[:MAX_LISTED])
         problems.append(
             f"{metadata}: {len(missing):,} of {len(located):,} images are missing. "
-            f"{_suggest_fix(metadata, root, missing[0][1])}{listed}"
+            f"{_suggest_fix(metadata, root, missing[0][1])}{missing_hint}{listed}"
         )
     return problems
 
 
 def _suggest_fix(metadata: Path, root: Path, record: Record) -> str:
-    relative = Path(record.image.replace("\\", "/"))
+    relative = Path(record.image.replace("\\", "/").lstrip("/"))
     nearby = [*metadata.absolute().parents[:4], *root.absolute().parents[:2], Path.cwd()]
     below = [
         child for directory in (root, metadata.parent) for child in sorted(directory.glob("*/"))
@@ -77,4 +98,9 @@ def _suggest_fix(metadata: Path, root: Path, record: Record) -> str:
         (p for p in path.parent.glob("*") if p.name.lower() == path.name.lower()), None
     ):
         return f"Check the letter case of their names: {match.name} exists."
+    if match := next(path.parent.glob(f"{glob.escape(path.name)}.*"), None):
+        return (
+            f"Their paths lack a suffix: {match.name} exists. Set "
+            f'`val_file.columns.image="{{COLUMN}}{match.suffix}"`.'
+        )
     return f"Image paths start at {root}; set `data_root` if that is wrong."

@@ -33,6 +33,8 @@ DEPTH_RANGES = {
 MAX_ASPECT = 16
 FLOAT_OVERSHOOT = 0.1  # Resampling leaves float samples slightly outside their range.
 MIN_BYTE_SCALE_PEAK = 16
+# Below this, floats over 255 are more likely brightened 8-bit samples than 10- or 12-bit samples.
+MIN_DEEP_FLOAT_PEAK = DEPTH_RANGES[16].start
 
 
 def convert_to_rgb(image: Image.Image, *, upright: bool, background: str | None) -> Image.Image:
@@ -85,7 +87,11 @@ def _scale_to_bytes(image: Image.Image, background: str | None) -> Image.Image:
         margin = FLOAT_OVERSHOOT * full_scale
         if -margin <= low <= peak <= full_scale + margin:
             scaled = (samples * (255 / full_scale)).round().clip(0, 255)
-    if scaled is None and 0 <= low <= peak < 1 << 32 and (image.mode != "F" or peak > 255):
+    if (
+        scaled is None
+        and 0 <= low <= peak < 1 << 32
+        and (image.mode != "F" or peak >= MIN_DEEP_FLOAT_PEAK)
+    ):
         depth = next((bits for bits, peaks in DEPTH_RANGES.items() if int(peak) in peaks), None)
         if tags.get(ExifTags.Base.BitsPerSample) == (12,):
             depth = 12

@@ -8,6 +8,7 @@ from typing import Any
 
 from sgs.base.errors import InputError
 from sgs.config.fields import Dataset
+from sgs.data.dgm4plus import ORIGIN_FILE
 from sgs.data.tables import LocatedRow, read_table
 
 VISUAL_NEWS_INDEX = "data.json"
@@ -46,7 +47,7 @@ def _join_visual_news(rows: list[LocatedRow], root: Path) -> list[LocatedRow]:
         if isinstance(entry, dict)
     }
 
-    def look_up(location: str, row: Any, key: str, name: str) -> Any:
+    def get_required_field(location: str, row: Any, key: str, name: str) -> Any:
         identifier = row.get(key) if isinstance(row, dict) else None
         if name not in (entry := entries.get(str(identifier), {})):
             raise InputError(
@@ -57,8 +58,8 @@ def _join_visual_news(rows: list[LocatedRow], root: Path) -> list[LocatedRow]:
 
     joined = []
     for location, row in rows:
-        text = look_up(location, row, "id", "caption")
-        image = look_up(location, row, "image_id", "image_path")
+        text = get_required_field(location, row, "id", "caption")
+        image = get_required_field(location, row, "image_id", "image_path")
         joined.append((location, {**row, "text": text, "image": image}))
     return joined
 
@@ -97,6 +98,7 @@ PRESETS: Mapping[Dataset, Preset] = {
         signature=frozenset(["image_path", "caption", "label"]),
         expand_rows=_add_verite_ids,
     ),
+    "dgm4plus": Preset(metadata_directory=ORIGIN_FILE.parent.name),
     "samm": Preset(
         labels={
             "swap_manipulation": "face_swap&text_attribute",

@@ -1,10 +1,12 @@
-"""One photo and caption with its labels, and how a row of a file becomes one."""
+"""The `Record` type, a photo and caption with labels, and the parser from a row to a record."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
@@ -13,14 +15,17 @@ from sgs.base.errors import InputError
 from sgs.base.limits import MAX_CAPTION_CHARACTERS
 from sgs.config.fields import Dataset
 from sgs.data.classes import FAKE_CLASSES, PRISTINE, SCENE_MISMATCH, UNTYPED_CLASSES, parse_class
+from sgs.data.dgm4plus import ATTRIBUTE_WORD_OFFSET, ORIGIN_FILE
 
 __all__ = [
     "FAKE_CLASSES",
     "PRISTINE",
     "SCENE_MISMATCH",
+    "ReadSummary",
     "Record",
     "check_caption",
     "is_missing",
+    "parse_id",
     "parse_numbers",
     "parse_record",
 ]
@@ -28,9 +33,18 @@ __all__ = [
 DGM4_LABEL_DATASETS = ("dgm4", "samm")
 
 
+@dataclass
+class ReadSummary:
+    """What one call of `read_records` read and left out. All its records share one instance."""
+
+    files: list[Path] = field(default_factory=list)
+    skipped_missing_count: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A label that is None is not annotated; an empty one says that nothing was edited."""
+    """A photo and caption. A label is None if unannotated, and empty if nothing was edited."""
 
     id: str | int
     image: str  # As the file gives it.
@@ -39,24 +53,34 @@ class Record:
     dataset: Dataset = "custom"
     fake_cls: str | None = None  # `orig`, or FAKE_CLASSES in that order, joined by `&`.
     box: tuple[float, ...] | None = None  # Pixel corners.
-    word_positions: tuple[int, ...] | None = None
+    word_positions: tuple[int, ...] | None = None  # As the file gives them.
     has_id: bool = False  # Otherwise `id` is the row's index in its file.
     source_index: int = 0  # The row's index in its files, before `only`, `split` and `limit`.
     source_row_count: int = 1  # The number of rows in those files.
+    read_summary: ReadSummary | None = field(default=None, compare=False, repr=False)
 
     @property
     def upright(self) -> bool:
-        """Whether to honour EXIF. DGM4's boxes and published numbers are for pixels as stored."""
-        return self.dataset != "dgm4"
+        """Whether to honour EXIF. The boxes of DGM4 and SAMM are for pixels as stored."""
+        return not self.has_dgm4_labels
 
     @property
     def has_dgm4_labels(self) -> bool:
-        """Whether the word indices and the empty-box rule are those of the original HAMMER."""
+        """Whether decoding, word indices and the empty-box rule are the original HAMMER's."""
         return self.dataset in DGM4_LABEL_DATASETS
 
     @property
     def news_item(self) -> str | None:
-        return f"{self.dataset}:{self.id}" if self.has_id else None
+        """The key that groups rows by `id`. None for DGM4+, whose unrelated rows share ids."""
+        return f"{self.dataset}:{self.id}" if self.has_id and self.dataset != "dgm4plus" else None
+
+    @property
+    def edited_word_indices(self) -> tuple[int, ...] | None:
+        """`word_positions`, corrected for the offset in the `text_attribute` rows of DGM4+."""
+        positions = self.word_positions
+        if positions and self.dataset == "dgm4plus" and "text_attribute" in (self.fake_cls or ""):
+            return tuple(position + ATTRIBUTE_WORD_OFFSET for position in positions)
+        return positions
 
 
 def parse_record(
@@ -68,14 +92,14 @@ def parse_record(
     check_labels: bool = True,
     row_offset: int = 0,
     row_count: int = 1,
+    read_summary: ReadSummary | None = None,
 ) -> Record:
-    """Check one row of a file. `root` is where its image path starts, with a final slash."""
+    """Validate the row at index `position`. `root` is the image root, with a trailing slash."""
     if not isinstance(row, Mapping):
         raise InputError("it is not a record with `image` and `text`.")
     image = row.get("image")
     if not isinstance(image, str) or not image.strip() or "\0" in image:
         raise InputError("it has no `image` path.")
-    path = image.strip().replace("\\", "/")
     text = check_caption(row.get("text"))
     if not text.strip():
         text = check_caption(row.get("caption")) or text
@@ -94,9 +118,9 @@ def parse_record(
         if not words and (is_untyped or "text_" in (fake_cls or "")):
             words = None
     return Record(
-        id=position if _is_empty(row.get("id")) else _parse_id(row["id"]),
+        id=position if _is_empty(row.get("id")) else parse_id(row["id"]),
         image=image,
-        source=path if re.match("/|[A-Za-z]:/", path) else root + path,
+        source=_resolve_image_path(image, root, dataset),
         text=text,
         dataset=dataset,
         fake_cls=fake_cls,
@@ -105,7 +129,22 @@ def parse_record(
         has_id=not _is_empty(row.get("id")),
         source_index=row_offset + position,
         source_row_count=row_count,
+        read_summary=read_summary,
     )
+
+
+def _resolve_image_path(image: str, root: str, dataset: Dataset) -> str:
+    """Return the path to open. `os.path` is used because it is faster than building a Path."""
+    path = image.strip().replace("\\", "/")
+    if re.match("/|[A-Za-z]:/", path):
+        # A leading slash can also stand for the image root, as in MMFakeBench.
+        preferred, alternative = path, root + path.lstrip("/")
+    elif dataset == "dgm4plus":
+        preferred, alternative = root + path, f"{root}{ORIGIN_FILE.parts[0]}/{path}"
+    else:
+        return root + path
+    is_preferred = os.path.exists(preferred) or not os.path.exists(alternative)  # noqa: PTH110
+    return preferred if is_preferred else alternative
 
 
 def check_caption(text: Any) -> str:
@@ -129,10 +168,10 @@ def is_missing(value: Any) -> bool:
 
 
 def _is_empty(value: Any) -> bool:
-    return value is None or value == ""
+    return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
 
 
-def _parse_id(value: Any) -> str | int:
+def parse_id(value: Any) -> str | int:
     # A data frame with a gap in its ids writes them all as floats.
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)

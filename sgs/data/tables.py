@@ -1,8 +1,11 @@
-"""Read rows from JSON, JSON Lines, or a CSV as spreadsheets save it."""
+"""Read rows from JSON, JSON Lines, Parquet, or a CSV as spreadsheets save it, gzipped or not."""
 
 import csv
+import gzip
 import io
+import json
 import re
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -12,9 +15,12 @@ from typing import Any
 import orjson
 
 from sgs.base.errors import InputError
-from sgs.base.files import read_text
-from sgs.base.limits import MAX_RECORDS, MAX_TABLE_BYTES
+from sgs.base.files import decode_text, read_bytes
+from sgs.base.limits import MAX_RECORDS, MAX_TABLE_BYTES, check_table_size
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+TABLE_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".parquet", ".gz")
+GZIP_SIGNATURE, PARQUET_SIGNATURE = b"\x1f\x8b", b"PAR1"
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 30
 IMAGE_SUFFIX = r"\.(jpe?g|jf?if|png|webp|bmp|gif|tiff?|avif|hei[cf]|ppm)"
@@ -36,19 +42,44 @@ def read_table(
     A CSV's header is the first line that has all of `columns`. Its cells stay strings, and its
     empty rows are skipped.
     """
-    if check_size and path.is_file() and path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_TABLE_BYTES:,} bytes. Split it.")
-    text = read_text(path)
-    if text.startswith("version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
-    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    rows = _parse_json(text, path) if is_json else _parse_csv(text, path, columns)
-    if is_json:
-        rows = ((where, _normalize_keys(row)) for where, row in rows)
-    table = list(islice(rows, MAX_RECORDS + 1))
-    if len(table) > MAX_RECORDS:
-        raise InputError(f"{path} is over the limit of {MAX_RECORDS:,} records. Split it.")
+    if check_size and path.is_file():
+        check_table_size(path, byte_count=path.stat().st_size)
+    table = list(islice(_parse_content(path, columns), MAX_RECORDS + 1))
+    check_table_size(path, row_count=len(table))
     return table
+
+
+def remove_gzip_suffix(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+def _parse_content(path: Path, columns: Collection[str]) -> Iterator[LocatedRow]:
+    content = read_bytes(path)
+    if content.startswith(GZIP_SIGNATURE):
+        content = _decompress_gzip(content, path)
+    suffix = remove_gzip_suffix(path).suffix.lower()
+    if content.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
+    if suffix == ".parquet" or content[:4] == content[-4:] == PARQUET_SIGNATURE:
+        from sgs.data.parquet import parse_parquet
+
+        rows = _locate_rows(parse_parquet(content, path))
+    elif suffix in JSON_SUFFIXES:
+        rows = _parse_json(decode_text(content, path), path)
+    else:
+        return _parse_csv(decode_text(content, path), path, columns)
+    return ((location, _normalize_keys(row)) for location, row in rows)
+
+
+def _decompress_gzip(content: bytes, path: Path) -> bytes:
+    """Decompress `content`, and stop as soon as the output exceeds MAX_TABLE_BYTES."""
+    try:
+        with gzip.open(io.BytesIO(content)) as file:
+            decompressed = file.read(MAX_TABLE_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged or truncated gzip file: {error}.") from error
+    check_table_size(path, byte_count=len(decompressed))
+    return decompressed
 
 
 @lru_cache
@@ -58,8 +89,8 @@ def normalize_column_name(name: str) -> str:
 
 def _parse_json(text: str, path: Path) -> Iterator[LocatedRow]:
     try:
-        document = orjson.loads(text)
-    except orjson.JSONDecodeError as error:
+        document = _decode_json(text)
+    except json.JSONDecodeError as error:
         if text.lstrip().startswith("[") or re.match(r"\s*\{\s*\n", text):
             raise InputError(f"{path}, line {error.lineno} {_format_json_error(error)}") from error
         yield from parse_json_lines(io.StringIO(text), path)
@@ -68,8 +99,11 @@ def _parse_json(text: str, path: Path) -> Iterator[LocatedRow]:
         document = document.get("items", _get_annotations(document))
     if not isinstance(document, list):
         raise InputError(f"{path} must hold a list of records.")
-    for index, row in enumerate(document):
-        yield f"record {index}", row
+    yield from _locate_rows(document)
+
+
+def _locate_rows(rows: Iterable[Any]) -> Iterator[LocatedRow]:
+    return ((f"record {index}", row) for index, row in enumerate(rows))
 
 
 def _get_annotations(document: dict[str, Any]) -> list[Any]:
@@ -82,12 +116,29 @@ def parse_json_lines(lines: Iterable[str], path: Path) -> Iterator[LocatedRow]:
     for number, line in enumerate(lines, start=1):
         if line.strip():
             try:
-                yield f"line {number}", orjson.loads(line)
-            except orjson.JSONDecodeError as error:
+                yield f"line {number}", _decode_json(line)
+            except json.JSONDecodeError as error:
                 raise InputError(f"{path}, line {number} {_format_json_error(error)}") from error
 
 
-def _format_json_error(error: orjson.JSONDecodeError) -> str:
+def _decode_json(text: str) -> Any:
+    """Parse JSON, including what Python's `json` module writes beyond the standard.
+
+    NaN becomes None, `Infinity` a string, and an unpaired surrogate (half an emoji) a `?`.
+    """
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as strict_error:
+        try:
+            document = json.loads(text, parse_constant=lambda name: None if name == "NaN" else name)
+            return orjson.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+        except json.JSONDecodeError:
+            raise
+        except (RecursionError, ValueError):  # Too deeply nested, or an integer is too long.
+            raise strict_error from None
+
+
+def _format_json_error(error: json.JSONDecodeError) -> str:
     return f"is not valid JSON at {error.doc[error.pos : error.pos + 20]!r}: {error.msg}."
 
 

@@ -1,5 +1,6 @@
 import json
 import struct
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -86,7 +87,14 @@ def test_high_bit_depths_are_scaled(tmp_path, photos, dtype, full_scale):
 
 @pytest.mark.parametrize(
     ("dtype", "samples"),
-    [("f4", [-1, 1]), ("f4", [0, 5]), ("f4", [0, np.nan]), ("i4", [-9, 99]), ("u2", [0, 9000])],
+    [
+        ("f4", [-1, 1]),
+        ("f4", [0, 5]),
+        ("f4", [0, np.nan]),
+        ("i4", [-9, 99]),
+        ("u2", [0, 9000]),
+        ("f4", [30, 285]),
+    ],
 )
 def test_an_ambiguous_range_is_an_error(dtype, samples):
     with pytest.raises(InputError, match="range is ambiguous"):
@@ -188,3 +196,22 @@ def test_every_reader_of_a_directory_skips_what_is_hidden(tmp_path, tiny, capsys
     monkeypatch.chdir(directory / "x")
     assert list_images(Path("..")) == [Path("..", name) for name in shown]
     assert list_images(Path()) == []
+
+
+def test_samm_is_decoded_as_its_own_code_does(tmp_path, photos, monkeypatch):
+    exif = Image.Exif()
+    exif[274] = 6
+    photos["coffee"].save(path := tmp_path / "a.jpg", exif=exif)
+    path.write_bytes(path.read_bytes()[:20_000])
+    decoded = decode_record_image(Record(0, "", str(path), dataset="samm"))
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert decoded.image.tobytes() == Image.open(path).convert("RGB").tobytes()
+
+
+def test_heic_without_its_decoder_names_the_package(tmp_path, photos, monkeypatch):
+    pillow_heif.from_pillow(photos["coffee"].resize((64, 64))).save(tmp_path / "a.heic")
+    (tmp_path / "b.jpg").write_bytes(b"<html>")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    for name, message in (("a.heic", "pip install pillow-heif"), ("b.jpg", "not an image")):
+        with pytest.raises(InputError, match=message):
+            decode_image(tmp_path / name)

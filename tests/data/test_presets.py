@@ -123,3 +123,74 @@ def test_plain_labels_give_only_binary_metrics(run_test, write, tiny):
     metrics = run_test(val_file=path, **tiny).metrics["hammer"]
     defined = {name for name, value in metrics.items() if value is not None}
     assert defined == {"AUC_cls", "ACC_cls", "EER_cls", "false_alarm_rate"}
+
+
+@pytest.mark.parametrize("fake_class", ["fake", "face_swap&text_swap"])
+def test_unannotated_fakes_in_another_file_give_no_grounding_metrics(run_test, write, fake_class):
+    paths = [
+        write(f"{index}.csv", f"image,text,label\na.jpg,Two words,{label}\n", ["a.jpg"])
+        for index, label in enumerate(["real", fake_class])
+    ]
+    table = write("scores.csv", "row,score,box,words\n0,0.1,,\n1,0.9,,\n")
+    metrics = run_test(val_file=paths, detector_table=table).metrics["hammer"]
+    assert (metrics["AUC_cls"], metrics["IOU_score"], metrics["ACC_tok"]) == (100, None, None)
+
+
+def test_an_empty_mapped_caption_stays_empty(write):
+    path = write("a.csv", "image,title,caption\na.jpg,,Other\n", ["a.jpg"])
+    assert read(path, columns={"text": "title"})[0].text == ""
+
+
+def test_a_leading_slash_may_stand_for_the_image_root(write, tmp_path):
+    rows = [{"image": "/real/a.jpg"}, {"image": str(tmp_path / "set/real/a.jpg")}]
+    path = write("a.json", rows, ["set/real/a.jpg"])
+    sources = {record.source for record in read(path, data_root=tmp_path / "set")}
+    assert sources == {str(tmp_path / "set/real/a.jpg")}
+    with pytest.raises(InputError, match=f"data_root={tmp_path}/set`"):
+        read(path)
+
+
+def test_an_image_path_template(write):
+    path = write("a.tsv", "ID\ttitle\n007\tOne\n", ["Photos/007.JPG"])
+    (record,) = read(path, columns={"image": "Photos/{ID}.JPG", "text": "title"})
+    assert (record.id, record.image) == ("007", "Photos/007.JPG")
+    with pytest.raises(InputError, match=r"lack a suffix: 007\.JPG"):
+        read(path, columns={"image": "Photos/{id}", "text": "title"})
+    with pytest.raises(InputError, match="columns: name"):
+        read(path, columns={"image": "{name}.jpg"})
+
+
+def test_skip_missing_counts_the_rows_that_it_leaves_out(verite, write, run_test, capsys):
+    (verite.parent / "images/true_7.jpg").unlink()
+    with pytest.raises(InputError, match=r"2 of 3 images are missing.*`skip_missing: true`"):
+        read(verite, dataset="verite")
+    entry = {"path": verite, "dataset": "verite", "skip_missing": True}
+    run = run_test(val_file=entry, detector_table=write("s.csv", "row,score\n0,0\n1,0.5\n2,0.75"))
+    assert [row["hammer_score"] for row in run.rows] == [pytest.approx(0.75)]
+    assert (run.status, run.metrics["rows"]["skipped_missing"]) == (0, 2)
+    assert "left out 2 of 3 rows" in capsys.readouterr().out
+    with pytest.raises(InputError, match="3 of 3 images are missing"):
+        read(**entry, data_root=verite.parent / "images")
+
+
+def test_labels_map_each_part(write):
+    path = write("a.csv", "image,text,fake_cls\na.jpg,One,FAM & text_swap\n", ["a.jpg"])
+    for only in (None, "text_swap&fam"):
+        (record,) = read(path, labels={"FAM": "face_attribute"}, only=only)
+        assert record.fake_cls == "face_attribute&text_swap"
+
+
+def test_only_validates_the_rows_that_it_keeps(write):
+    rows = [{"fake_cls": "orig"}, {"fake_cls": "FAM"}, {"fake_cls": "fake", "fake_image_box": [1]}]
+    path = write("a.json", [{"image": "a.jpg", **row} for row in rows], ["a.jpg"])
+    assert [record.source_index for record in read(path, only="orig")] == [0]
+    with pytest.raises(InputError, match=r"^\S+, record 2: fake_image_box \[1\] is malformed"):
+        read(path, only="fake")
+    with pytest.raises(InputError, match="unknown fake_cls 'FAM'"):
+        read(path, only="face_attribute")
+
+
+def test_a_numeric_label_column_gets_a_hint(write, capsys):
+    path = write("a.csv", "image,text,label\na.jpg,One,0\na.jpg,Two,1\n", ["a.jpg"])
+    assert [record.fake_cls for record in read(path)] == [None, None]
+    assert "val_file.labels={0: real, 1: fake}" in capsys.readouterr().err

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hammer.captions import Caption
 from sgs.base.files import map_files
 from sgs.base.store import hash_values
-from sgs.data.groups import assign_groups
+from sgs.data.groups import assign_record_groups
 from sgs.data.images import identify_image
 from sgs.data.record import Record
 from sgs.detectors.base import Tokenizer
@@ -75,9 +75,9 @@ def _assign_fixed_batches(items: Sequence[Item], size: int) -> list[Item]:
 
 
 def assign_item_groups(items: Iterable[Item]) -> NDArray[np.intp]:
-    """Return each item's group index. Items that share an id or an image share a group."""
-    pairs = [(item.record.news_item, item.image_sha256) for item in items]
-    return assign_groups(*zip(*pairs, strict=True))
+    """Return each item's group index. Items that share a news item or an image share a group."""
+    items = list(items)
+    return assign_record_groups([i.record for i in items], [i.image_sha256 for i in items])
 
 
 def group_into_batches(items: Sequence[Item], size: int) -> list[list[Item]]:

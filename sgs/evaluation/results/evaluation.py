@@ -11,7 +11,7 @@ from sgs.base.errors import collect_errors, raise_problems
 from sgs.base.files import hash_file
 from sgs.base.store import hash_values
 from sgs.config import EvalConfig
-from sgs.data.record import Record
+from sgs.data.record import ReadSummary, Record
 from sgs.data.records import read_records
 from sgs.evaluation.inference.items import Item, assign_item_groups
 from sgs.evaluation.inference.pipeline import Pipeline, build_pipeline
@@ -46,6 +46,11 @@ class Evaluation:
     @property
     def outputs(self) -> RawOutputs:
         return self.inference.outputs
+
+    @property
+    def read_summary(self) -> ReadSummary:
+        """The files that the records came from; empty for records built in memory."""
+        return self.items[0].record.read_summary or ReadSummary()
 
     @cached_property
     def labels(self) -> Labels:
@@ -105,8 +110,7 @@ class Evaluation:
     def input_hash(self) -> str:
         """Equal for runs whose settings, and the content of whose inputs, are equal."""
         config = self.config
-        paths = [entry.path for entry in config.val_file]
-        paths += [table.path for table in config.score_tables]
+        paths = [*self.read_summary.files, *(table.path for table in config.score_tables)]
         return hash_values(
             config.model_dump(mode="json", exclude=SPEED_KEYS),
             [hash_file(path) for path in (*paths, get_calibration_file(config)) if path],

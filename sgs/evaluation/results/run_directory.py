@@ -15,6 +15,7 @@ import orjson
 from sgs.base.files import acquire_write_lock, hash_file, read_text, write_atomically, write_text
 from sgs.base.text import escape_controls
 from sgs.config import EvalConfig
+from sgs.data.tables import remove_gzip_suffix
 from sgs.evaluation.metrics.values import ORIGINAL_METRICS, Metrics
 from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.predictions import build_prediction_rows
@@ -42,7 +43,7 @@ class RunDirectory:
         input_hash: str,
     ) -> Self:
         """By default, runs that could give different results get different directories."""
-        stem = config.val_file[0].path.stem
+        stem = remove_gzip_suffix(config.val_file[0].path).stem
         log_num = log_num or f"{Path(config_name).stem}-{stem}-{input_hash[:8]}"
         return cls(
             output_dir / log_num / "evaluation", "all" if stem == "test" else stem, input_hash

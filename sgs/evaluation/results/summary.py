@@ -42,6 +42,7 @@ def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
             "errors": len(evaluation.errors),
             "unlabelled": int((scored & ~known).sum()),
             "skipped_by_cascade": int(evaluation.fused.skipped.sum()) if evaluation.fused else 0,
+            "skipped_missing": evaluation.read_summary.skipped_missing_count,
             "truncated": _count_truncated(evaluation),
             "by_metric": count_metric_rows(next(iter(evaluation.grades.values())).select(known)),
         },
@@ -68,7 +69,8 @@ def get_outlets(evaluation: Evaluation) -> list[str]:
     found = {
         key: match[1]
         for key, record in zip(keys, records, strict=True)
-        if (match := re.search(r"(?:^|[/\\])origin[/\\]([^/\\]+)[/\\]", record.image))
+        if record.dataset != "dgm4plus"  # Its `origin` directory names a class.
+        and (match := re.search(r"(?:^|[/\\])origin[/\\]([^/\\]+)[/\\]", record.image))
     }
     return [found.get(key, "") for key in keys]
 
@@ -138,7 +140,7 @@ def get_detector_notes(evaluation: Evaluation) -> list[str]:
 
 def _build_notes(evaluation: Evaluation) -> list[str]:
     config, fused = evaluation.config, evaluation.fused
-    notes = get_detector_notes(evaluation)
+    notes = [*get_detector_notes(evaluation), *evaluation.read_summary.notes]
     if evaluation.errors:
         row, error = next(iter(evaluation.errors.items()))
         notes.append(
@@ -170,8 +172,7 @@ def _build_notes(evaluation: Evaluation) -> list[str]:
         notes.append(
             "DGM4+: every image counts as a scene mismatch, so `origin` is read as a fake with a "
             "truthful caption; `sgs submit` uses the challenge's labels instead. "
-            "Its boxes are unannotated and stay out of the IoU. Its word labels "
-            "are scored as given, though those of `text_attribute` sit one word early. Its images "
+            "Its boxes are unannotated and stay out of the IoU. Its images "
             "are generated, and differ from real photos in more than their scenes."
         )
     return notes
@@ -199,7 +200,7 @@ def _collect_hashes(evaluation: Evaluation) -> dict[str, Any]:
         "detector": detector and detector.compute_identity(),
         "models": {name: store.settings for name, store in _get_stores(evaluation).items()},
         "calibration": calibration and hash_file(calibration),
-        "data": {str(entry.path): hash_file(entry.path) for entry in evaluation.config.val_file},
+        "data": {str(path): hash_file(path) for path in evaluation.read_summary.files},
         "inputs": evaluation.input_hash,
         "images": hash_values([item.image_key for item in evaluation.items]),
     }
