@@ -200,7 +200,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _extend_import_path(directory: Path) -> None:
-    """Let the user's code import sibling modules, without shadowing any library."""
+    """Append `directory` to `sys.path`, so that its modules shadow no library."""
     if str(directory) not in sys.path:
         sys.path.append(str(directory))
     importlib.invalidate_caches()
@@ -287,6 +287,6 @@ def _validate_option(key: str, parameter: inspect.Parameter, value: Any) -> Any:
         adapter = TypeAdapter(parameter.annotation, config=ConfigDict(allow_inf_nan=False))
         return adapter.validate_python(value)
     except PydanticUserError:
-        return value  # A type that only the user's class understands.
+        return value  # A type that pydantic cannot validate.
     except ValidationError as error:
         raise InputError(f"{key}: {error.errors()[0]['msg']} (it is {value!r:.80}).") from error

@@ -101,7 +101,7 @@ class _ImportFinder:
         self.imports.files[path] = hash_file(path)
         nodes: list[ast.AST] = []
         with suppress(SyntaxError, ValueError):  # Importing this file would fail too.
-            nodes = list(ast.walk(ast.parse(path.read_bytes()))) if path.suffix == ".py" else []
+            nodes = _list_nodes(ast.parse(path.read_bytes())) if path.suffix == ".py" else []
         if any(map(_is_sys_path, nodes)):
             self._add_search_directories(path, _list_strings(nodes))
         for node in nodes:
@@ -157,7 +157,8 @@ class _ImportFinder:
         return list(filter(None, specs))
 
     def _add_source(self, spec: ModuleSpec, parts: Sequence[str], members: Collection[str]) -> None:
-        if spec.origin:
+        # This package's root only exports the API lazily, which would add every module.
+        if spec.origin and not (spec.name == "sgs" and parts):
             self.add_file(Path(spec.origin).resolve(), spec.parent or "")
         if not (locations := list(spec.submodule_search_locations or ())):
             return
@@ -205,7 +206,10 @@ def _find_distributions(spec: ModuleSpec) -> list[str]:
     location = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
     if not is_installed_file(Path(location)):
         return []
-    names = _map_modules_to_distributions(tuple(sys.path)).get(spec.name, [])
+    try:  # Most modules have their distribution's name, and listing all of them takes 0.5 s.
+        names = [metadata.distribution(spec.name).name]
+    except metadata.PackageNotFoundError:
+        names = _map_modules_to_distributions(tuple(sys.path)).get(spec.name, [])
     urls = (metadata.distribution(name).read_text("direct_url.json") or "" for name in names)
     return [] if any('"dir_info"' in url or '"vcs_info"' in url for url in urls) else names
 
@@ -214,6 +218,18 @@ def _find_distributions(spec: ModuleSpec) -> list[str]:
 def _map_modules_to_distributions(search_path: tuple[str, ...]) -> Mapping[str, list[str]]:
     """Return the distributions by top-level module. `search_path` is the key of the cache."""
     return metadata.packages_distributions()
+
+
+def _list_nodes(tree: ast.AST) -> list[ast.AST]:
+    """Return the nodes of `tree`, except the bodies of `if TYPE_CHECKING:`, which never run."""
+    nodes = [tree]
+    for node in nodes:
+        match node:
+            case ast.If(ast.Name("TYPE_CHECKING")):
+                nodes += node.orelse
+            case _:
+                nodes += ast.iter_child_nodes(node)
+    return nodes
 
 
 def _is_sys_path(node: ast.AST) -> bool:

@@ -24,7 +24,7 @@ CSCL_KEYS = frozenset(["Loss_sim_wgt", "Loss_sim_img"])  # Loss weights in CSCL'
 
 
 class Component(Section):
-    """A built-in name or `module:Class`, then that class's options."""
+    """A plugin's `type`, a built-in name or `module:Class`, with its options as further keys."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -28,7 +28,7 @@ type AttentionModel = Callable[[Image, Caption], Float32Array]
 
 @dataclass(frozen=True)
 class DetectorOutput:
-    """One row's outputs. Those that the detector does not provide are None."""
+    """One row's outputs. Outputs that the detector does not provide are None."""
 
     binary_logits: Float32Array  # (2,): pristine, fake
     type_logits: Float32Array | None = None  # (4,)
@@ -51,9 +51,10 @@ class DetectorOutput:
 
 
 class BaseDetector(Protocol):
-    """A subclass runs a model, or sets `runs_model` to False and defines `look_up_outputs`.
+    """A source of detections: a model, or a table of its outputs.
 
-    Its constructor checks the config without loading weights or importing torch.
+    A table sets `runs_model` to False and defines `look_up_outputs`. The constructor checks the
+    config without loading weights or importing torch.
     """
 
     config: EvalConfig
@@ -79,7 +80,10 @@ class BaseDetector(Protocol):
         raise NotImplementedError
 
     def compute_identity(self) -> str:
-        """Return a hash that is equal for two detectors whose scores mean the same."""
+        """Return a hash of what determines the scores, such as the weights or the table's content.
+
+        It must not depend on the device, the precision, the batch size or a file's path.
+        """
         return hash_values(self.get_settings())
 
     def get_image_transform(self) -> ImageTransform:
@@ -97,12 +101,12 @@ class BaseDetector(Protocol):
         return None
 
     def get_notes(self) -> list[str]:
-        """Return what a reader of the results must know about this detector."""
+        """Return the notes on this detector that are shown with its results."""
         return []
 
 
 def build_dgm4_tokenizer(config: ModelConfig) -> CaptionTokenizer:
-    """Runs without a network are graded in the same pieces as the configured network's."""
+    """Return the configured network's tokenizer. Runs with no network use it for token metrics."""
     vocabulary = hub.resolve_model_file(config.text_encoder, config.vocabulary_file)
     with hub.convert_loader_errors(config.text_encoder):
         return CaptionTokenizer(vocabulary, config.max_words)

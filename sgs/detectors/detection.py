@@ -16,7 +16,7 @@ from sgs.data.record import PRISTINE, parse_numbers
 from sgs.detectors.base import BaseDetector, DetectorOutput
 from sgs.fusion.arrays import MAX_LOGIT, NEGATIVE_LOGIT, Float32Array, OutputKind
 
-CERTAIN_LOGIT = 800.0  # For probabilities of 0 and 1: beyond that of any other float64.
+CERTAIN_LOGIT = 800.0  # For probabilities of 0 and 1: above the logit of any other float64.
 # The range of a run's largest box coordinate if the boxes are fractions of the image. Unclipped
 # fractions can exceed 1. Below the range, every box is at the origin, which means "no box".
 FRACTION_RANGE = (0.02, 2.0)
@@ -82,7 +82,7 @@ def _convert_score(score: Any, scale: Scale) -> float:
 
 
 def _parse_list(value: Any) -> list[Any]:
-    """Read a sequence, or a cell: JSON, a Python literal as pandas writes it, or bare items."""
+    """Parse a sequence or a table cell (JSON, a Python literal or delimited items) as a list."""
     if isinstance(value, str):
         for parse in (orjson.loads, ast.literal_eval):
             try:

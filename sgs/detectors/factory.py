@@ -8,7 +8,10 @@ from sgs.plugins import DETECTORS, find_class
 
 
 def build_detector(config: EvalConfig) -> BaseDetector | None:
-    """`hammer: false` turns off a built-in network, but not the user's table or class."""
+    """Return the config's base detector, or None if it is disabled.
+
+    `hammer: false` disables a built-in network, but not the user's table or class.
+    """
     name = "table" if config.detector_table else config.detector.type
     if not config.hammer and name in DETECTORS and not config.detector_table:
         return None

@@ -1,4 +1,4 @@
-"""What the adapters of HAMMER and CSCL share: checkpoints, preprocessing and the forward pass."""
+"""Shared code of the HAMMER and CSCL adapters: checkpoints, preprocessing and the forward pass."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -51,7 +51,7 @@ def build_image_transform(config: ModelConfig) -> ImageTransform:
 def run_network(
     network: "nn.Module", pixels: "Tensor", image_index: Sequence[int], captions: Sequence[Caption]
 ) -> Iterator[DetectorOutput]:
-    """Queue the forward pass at once. Only iterating over the result waits for the device."""
+    """Queue the forward pass, and return an iterator that waits for its outputs."""
     from sgs.runtime.transfers import HostCopy, copy_to_device
 
     inputs = (copy_to_device(x, pixels.device) for x in (*pad_captions(captions), image_index))

@@ -1,1 +1,1 @@
-"""HAMMER's outputs and scene scores in, fused outputs out."""
+"""Calibration of the scene's cues, and their fusion with a base detector's outputs."""

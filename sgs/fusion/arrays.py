@@ -29,7 +29,7 @@ class Detections:
 
     binary_logits: Float32Array  # (N, 2): pristine, fake
     type_logits: Float32Array  # (N, 4)
-    boxes: Float32Array  # (N, 4): normalised (cx, cy, w, h)
+    boxes: Float32Array  # (N, 4): normalized (cx, cy, w, h)
     token_logits: Float32Array  # (P, 2)
     provided: frozenset[OutputKind] = ALL_OUTPUTS  # The other arrays are placeholders.
     ranks_by_logit: bool = False  # Otherwise by `scores`, as HAMMER's published AUC does.
@@ -65,8 +65,8 @@ class Detections:
     @property
     def has_box(self) -> BoolArray:
         x0, y0, x1, y1 = convert_cxcywh_to_xyxy(self.boxes).T >= NO_BOX
-        found: BoolArray = x0 | y0 | x1 | y1
-        return found
+        has_box: BoolArray = x0 | y0 | x1 | y1
+        return has_box
 
     @property
     def marked(self) -> BoolArray:

@@ -36,7 +36,7 @@ _TAIL_ROWS = 10
 
 @dataclass(frozen=True)
 class _Surprisal:
-    """Piecewise linear through the reference's quantiles, with an exponential tail beyond them."""
+    """Maps a cue to its surprisal: linear between the reference's quantiles and beyond the last."""
 
     values: Float64Array
     levels: Float64Array
@@ -52,16 +52,17 @@ class _Surprisal:
         return cls(values, levels[first], float(scale) or 1.0)
 
     def __call__(self, cue: Float64Array) -> Float64Array:
-        beyond = np.maximum(cue - self.values[-1], 0) / self.tail_scale
-        surprisal: Float64Array = np.interp(cue, self.values, self.levels) + beyond
+        tail = np.maximum(cue - self.values[-1], 0) / self.tail_scale
+        surprisal: Float64Array = np.interp(cue, self.values, self.levels) + tail
         return surprisal
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`reference` has one value a photo for each cue, NaN where it abstained.
+    """The cue values of authentic photos, with default weights and a false-alarm rate.
 
-    `head` is the SHA-256 of the scene head's weights that gave those values, where that is known.
+    `reference` has each cue's value for each photo, or NaN where the cue abstained. `head` is the
+    SHA-256 of the scene head's weights that produced the values, or None if it is unknown.
     """
 
     reference: Mapping[str, Float64Array]
@@ -79,7 +80,7 @@ class Calibration:
         head: str | None = None,
         version: int = VERSIONS[-1],
     ) -> "Calibration":
-        """Keep the cues of authentic photos, refusing too few of them for `false_alarm_rate`."""
+        """Build a calibration from the cues of at least 1 / `false_alarm_rate` authentic photos."""
         columns = {name: np.asarray(values, dtype=np.float64) for name, values in cues.items()}
         shapes = {values.shape for values in columns.values()}
         if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
@@ -182,8 +183,8 @@ class Calibration:
         scores = self.combine_evidence(self.reference_evidence, weights)
         check_reference_count(len(scores), false_alarm_rate)
         ranked = np.sort(scores[~np.isnan(scores)])[::-1]
-        allowed = max(1, math.floor(false_alarm_rate * (len(scores) + 1)))
-        return float(ranked[min(allowed, len(ranked)) - 1]) if len(ranked) else math.inf
+        allowed_count = max(1, math.floor(false_alarm_rate * (len(scores) + 1)))
+        return float(ranked[min(allowed_count, len(ranked)) - 1]) if len(ranked) else math.inf
 
     @cached_property
     def reference_evidence(self) -> dict[str, Float64Array]:
@@ -191,8 +192,8 @@ class Calibration:
 
     @cached_property
     def _surprisals(self) -> dict[str, _Surprisal]:
-        known = {name: values[~np.isnan(values)] for name, values in self.reference.items()}
-        return {name: _Surprisal.fit(values) for name, values in known.items() if len(values)}
+        valid = {name: values[~np.isnan(values)] for name, values in self.reference.items()}
+        return {name: _Surprisal.fit(values) for name, values in valid.items() if len(values)}
 
     def _select_positive_weights(self, weights: Mapping[str, float]) -> dict[str, float]:
         for name, weight in weights.items():
@@ -210,8 +211,9 @@ class Calibration:
 def check_reference_count(count: int, false_alarm_rate: float) -> None:
     if not 0 < false_alarm_rate < 1:
         raise InputError(f"The false-alarm rate must be between 0 and 1, not {false_alarm_rate}.")
-    if count < (needed := math.ceil(1 / false_alarm_rate)):
+    if count < (required_count := math.ceil(1 / false_alarm_rate)):
         raise InputError(
-            f"A false-alarm rate of {100 * false_alarm_rate:g}% needs at least {needed} scored "
-            f"authentic photos, and there are {count}. Calibrate on more, or allow a higher rate."
+            f"A false-alarm rate of {100 * false_alarm_rate:g}% needs at least {required_count} "
+            f"scored authentic photos, and there are {count}. Calibrate on more, or allow a higher "
+            "rate."
         )

@@ -58,7 +58,7 @@ class FusionInput:
 
     @property
     def strength(self) -> float:
-        """1 from a `binary_weight` of FULL_STRENGTH_WEIGHT up; it falls to 0 with the weight."""
+        """The factor on the scene's odds: `binary_weight` / FULL_STRENGTH_WEIGHT, at most 1."""
         return min(self.setting.config.binary_weight / FULL_STRENGTH_WEIGHT, 1)
 
     @property
@@ -81,7 +81,10 @@ class FusionInput:
 
 
 class FusionRule(Protocol):
-    """Each method returns a new array, in which a row depends only on that row's inputs."""
+    """Combines the detector's outputs with the scene's.
+
+    Each method returns a new array, in which a row depends only on that row's inputs.
+    """
 
     def find_affected_rows(self, excess: Float64Array) -> BoolArray:
         """Return the rows that the rule can change. A sweep regrades only those."""
@@ -138,7 +141,7 @@ def compute_word_log_odds(
     conflict = np.full(len(words), -np.inf)
     for name in setting.get_weights("caption").keys() & scene.conflicts.keys():
         values = scene.conflicts[name][words]
-        np.fmax(conflict, values, out=conflict, where=values != 0)  # 0 stands for no word score.
+        np.fmax(conflict, values, out=conflict, where=values != 0)  # 0 means no word score.
     weight = setting.config.token_weight
     conflict += math.log(weight) if weight else -np.inf
     return conflict

@@ -1,4 +1,4 @@
-"""The gap test (Table 2): does a text about the subject fit the background better?"""
+"""The gap test (Table 2): a prompt's similarity to the subject minus that to the background."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ THRESHOLD = 0.55
 
 
 def compute_sts01(cosine: float) -> float:
-    """Return the paper's score. It jumps at zero, so rank by the cosine, not by this."""
+    """Return the paper's score. It is discontinuous at zero, so rank by the cosine instead."""
     return min(1.0, cosine) if cosine >= 0 else max(0.0, (cosine + 1) / 2)
 
 
@@ -26,7 +26,7 @@ def get_label(score: float, threshold: float = THRESHOLD) -> str:
 
 @dataclass
 class CropCaption(PaperScorer):
-    """The cue is 1 − cosine, so the paper's rule is a threshold of 0.45 on it."""
+    """Compares the crops' captions. The cue is 1 − cosine; the paper's threshold is 0.45."""
 
     pretrained: ClassVar[tuple[str, ...]] = ("model", "sts_model")
 

@@ -1,4 +1,4 @@
-"""The vision-only baseline (Table 3): how far apart are the two crops' features?"""
+"""The vision-only baseline (Table 3): the distance between the two crops' features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

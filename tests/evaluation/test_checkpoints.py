@@ -27,6 +27,8 @@ def test_hammer_small_is_small_and_never_a_fallback(tiny):
 def test_hammer_small_grounds_the_demos_edits(run_test, tmp_path, precision):
     sample = {"path": write_demo(tmp_path), "only": ["face_attribute", "text_attribute"]}
     run = run_test(val_file=[sample], checkpoint="hammer-small", precision=precision)
+    assert run.metrics["detector"] == "hammer-small"
+    assert list(run.metrics["hashes"]["models"]) == ["hammer"]  # The store's name.
     assert run.status == 0
     metrics = run.metrics["hammer"]
     assert metrics["IOU_boxed"] > 50

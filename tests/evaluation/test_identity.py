@@ -77,7 +77,7 @@ def remove_image_hashes(run):
 
 
 @pytest.mark.parametrize("has_hashes", [True, False])
-def test_calibrate_and_compare_tell_images_by_content(run_test, tmp_path, capsys, has_hashes):
+def test_calibrate_and_compare_identify_images_by_content(run_test, tmp_path, capsys, has_hashes):
     runs = {}
     for name, count, width in (("a", 30, 1), ("b", 20, 31), ("copy", 20, 31), ("c", 20, 51)):
         data = write_records(tmp_path / name, ["orig"] * count, width)

@@ -28,7 +28,7 @@ def data(tmp_path, fixture_records):
 
 
 @pytest.fixture
-def seen(monkeypatch):
+def computed_rows(monkeypatch):
     """The rows on which HAMMER has run."""
     rows, load_model = [], DetectorStage.load_model
 
@@ -80,8 +80,8 @@ def test_runs_on_different_data_get_different_directories(tmp_path, tiny, data):
     assert len(list(tmp_path.glob("out/*/evaluation/metrics_all.json"))) == 2
 
 
-def test_check_reports_everything_and_loads_nothing(run_test, tiny, data, seen, capsys):
-    assert run_test("--check", **tiny, val_file=data).status == 0 and not seen
+def test_check_reports_everything_and_loads_nothing(run_test, tiny, data, computed_rows, capsys):
+    assert run_test("--check", **tiny, val_file=data).status == 0 and not computed_rows
     edit_record(data, 3, fake_cls="swap").unlink()
     edit_record(data, 4).unlink()
     assert run_test(val_file=data).status == 2
@@ -112,12 +112,12 @@ def test_worker_processes_give_the_same_rows(run_test, tiny, data, tmp_path, mon
 
 
 def test_outputs_are_reused_only_while_their_inputs_are_unchanged(
-    run_test, tiny, data, seen, tmp_path
+    run_test, tiny, data, computed_rows, tmp_path
 ):
     def rerun(**keys):
-        seen.clear()
+        computed_rows.clear()
         assert run_test(**{**tiny, **keys}, val_file=data).status == 0
-        return sorted(seen)
+        return sorted(computed_rows)
 
     assert len(rerun()) == 16
     edit_record(data, 1, fake_cls="face_attribute")
@@ -143,7 +143,7 @@ def test_a_run_killed_at_any_byte_ends_with_the_same_files(run_test, tiny, data,
     assert not partial.exists()
 
 
-def test_a_full_disk_loses_two_batches(run_test, tiny, data, seen, monkeypatch, capsys):
+def test_a_full_disk_loses_two_batches(run_test, tiny, data, computed_rows, monkeypatch, capsys):
     original, write_count = Path.open, itertools.count()
 
     def open_until_full(path, mode="r", *args, **kwargs):
@@ -156,7 +156,7 @@ def test_a_full_disk_loses_two_batches(run_test, tiny, data, seen, monkeypatch, 
         assert run_test(**tiny, val_file=data, batch_size_val=4).status == 2
     assert "No space left" in capsys.readouterr().err
     assert run_test(**tiny, val_file=data, batch_size_val=4).status == 0
-    assert len(seen) == 16 + 2 * 4
+    assert len(computed_rows) == 16 + 2 * 4
 
 
 def test_an_error_in_the_last_write_fails_the_run(run_test, tiny, data, monkeypatch, capsys):
@@ -169,10 +169,10 @@ def test_an_error_in_the_last_write_fails_the_run(run_test, tiny, data, monkeypa
     assert "conversion failed" in capsys.readouterr().err
 
 
-def test_a_repeated_row_is_computed_once_across_batches(run_test, tiny, data, seen):
+def test_a_repeated_row_is_computed_once_across_batches(run_test, tiny, data, computed_rows):
     data.write_text(json.dumps(json.loads(data.read_text())[:1] * 6))
     rows = run_test(**tiny, val_file=data, batch_size_val=1).rows
-    assert len(seen) == len({row["hammer_score"] for row in rows}) == 1
+    assert len(computed_rows) == len({row["hammer_score"] for row in rows}) == 1
 
 
 def test_a_second_run_cannot_write_to_the_directory(run_test, tiny, data, capsys):
@@ -231,14 +231,16 @@ def table_cue(tmp_path):
     }
 
 
-def test_the_cascade_skips_hammer_and_fills_in_later(run_test, tiny, data, table_cue, seen):
+def test_the_cascade_skips_hammer_and_fills_in_later(
+    run_test, tiny, data, table_cue, computed_rows
+):
     skipping = run_test("fusion.cascade=skip", **tiny, **table_cue, val_file=data, name="skip")
-    assert sorted(seen) == [row for row in range(16) if row % 4]
+    assert sorted(computed_rows) == [row for row in range(16) if row % 4]
     assert [row["row"] for row in skipping.rows if row["hammer_score"] is None] == [0, 4, 8, 12]
     assert all(row["fused_flag"] for row in skipping.rows[::4])
     assert skipping.metrics["hammer"] is None and skipping.metrics["abstained"] == 100 / 16
     assert run_test(**tiny, **table_cue, val_file=data).metrics["hammer"]["AUC_cls"] is not None
-    assert sorted(seen) == list(range(16))
+    assert sorted(computed_rows) == list(range(16))
     again = run_test("fusion.cascade=skip", **tiny, **table_cue, val_file=data, name="again")
     assert again.rows == skipping.rows
 

@@ -3,12 +3,13 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import sgs
 from sgs.base import dependencies
 from sgs.base.files import hash_file
-from sgs.base.store import Store
 from sgs.config import Component
 from sgs.evaluation.inference import stores
 from sgs.plugins import Plugin
@@ -136,6 +137,13 @@ def test_the_identity_depends_on_content_and_not_on_paths_or_the_device(tmp_path
     assert identities[0] == identities[1] != identities[2]
 
 
+def test_an_import_from_this_package_covers_only_the_modules_that_it_needs(tmp_path):
+    name = write_detector(tmp_path, "from sgs.scoring.samples import crops_of")
+    hashes, root = resolve_plugin(name).get_settings()["imports"], Path(sgs.__file__).parent
+    assert hash_file(root / "regions/crops.py") in hashes
+    assert hash_file(root / "report/html.py") not in hashes
+
+
 def test_a_class_with_no_dependency_keeps_the_key_of_earlier_releases(tmp_path):
     name = write_detector(tmp_path, "import math\nfrom sgs.detectors.detection import Detection")
     assert json.dumps(resolve_plugin(name).get_settings()) == json.dumps(
@@ -182,7 +190,7 @@ def test_auto_reads_the_cpu_s_outputs_without_torch(run_test, tiny, fixture_reco
 def test_a_gpu_and_a_cpu_share_no_outputs(tmp_path, monkeypatch):
     monkeypatch.setattr(stores, "_may_have_gpu", lambda: True)
 
-    def open_store(device) -> Store:
+    def open_store(device):
         return stores.open_store("model", dict, {"device": device}, tmp_path)
 
     open_store("auto").add_outputs({"gpu": Component(type="a")}, "cuda, float16")
@@ -191,3 +199,55 @@ def test_a_gpu_and_a_cpu_share_no_outputs(tmp_path, monkeypatch):
         store = open_store(device)
         store.read_outputs({"gpu", "cpu"})
         assert list(store.outputs) == [expected_key]
+
+
+MUTATING_PLUGINS = """
+import numpy as np
+from sgs.scoring.base import Scores
+
+def erase_images(images):
+    for image in images:
+        image.paste(0, (0, 0, *image.size))
+
+class Segmenter:
+    def __call__(self, images):
+        erase_images(images)
+        return [np.ones(image.size[::-1], bool) for image in images]
+
+class Scorer:
+    cues = {"score": "caption"}
+
+    def __init__(self, factors):
+        self.factor = factors.pop()
+
+    def __call__(self, samples):
+        results = []
+        while samples:
+            sample = samples.pop(0)
+            brightness = np.asarray(sample.image)[sample.mask].mean()
+            results.append(Scores({"score": self.factor * brightness}))
+            erase_images([sample.image])
+            sample.mask[:] = False
+        return results
+"""
+
+
+def test_plugins_that_modify_their_inputs_affect_no_other_stage(
+    run_test, tiny, fixture_records, tmp_path
+):
+    write_files(tmp_path, {"mine.py": MUTATING_PLUGINS})
+    scorer = {"type": f"{tmp_path}/mine.py:Scorer", "factors": [1]}
+    scene = {"segmenter": f"{tmp_path}/mine.py:Segmenter", "scorers": {"a": scorer, "b": scorer}}
+    keys = {"val_file": fixture_records, "limit": 3, **tiny}
+    run = run_test(sgs={"head": False, **scene}, **keys)
+    assert all(row["cue_a"] == row["cue_b"] > 0 for row in run.rows)
+    assert run.metrics["config"]["sgs"]["scorers"]["a"]["factors"] == [1]
+    alone = run_test("--recompute", name="alone", **keys)
+    assert [row["hammer_score"] for row in run.rows] == [row["hammer_score"] for row in alone.rows]
+
+
+def test_verdicts_of_one_pair_share_no_array(photos):
+    first, second = sgs.Detector.load().predict([photos["astronaut"]] * 2, "An astronaut")
+    for array in (first.mask, *first.embeddings.values()):
+        array[:] = 0
+    assert second.mask.any() and second.embeddings["image"].any()

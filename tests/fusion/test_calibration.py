@@ -58,7 +58,7 @@ def test_evidence_is_one_sided_and_keeps_rising_past_the_reference(calibration):
     assert (np.diff(evidence[1:]) > 0).all()
 
 
-def test_a_quiet_cue_equals_an_absent_one(calibration):
+def test_a_cue_with_no_evidence_equals_an_absent_cue(calibration):
     alone = calibration.compute_scores({"normal": [-39.98]}, WEIGHTS)
     beside = calibration.compute_scores(
         {"normal": [-39.98], "floored": [0], "skewed": [np.nan]}, WEIGHTS
@@ -108,13 +108,13 @@ def test_a_file_that_names_no_head_opens(tmp_path):
         ({"a": [1, np.inf]}, 0.5, {"a": 1}, "contain inf"),
     ],
 )
-def test_refusals(cues, rate, weights, message):
+def test_invalid_inputs_are_refused(cues, rate, weights, message):
     with pytest.raises(InputError, match=message):
         Calibration.fit(cues, rate, weights)
 
 
 @pytest.mark.parametrize("text", ["<html>", "[]", "{}", json.dumps({"version": 3})])
-def test_foreign_files_are_named(text, tmp_path):
+def test_the_error_names_an_invalid_file(text, tmp_path):
     (tmp_path / "c.json").write_text(text)
     with pytest.raises(InputError, match=r"c\.json is not a usable calibration"):
         Calibration.load(tmp_path / "c.json")

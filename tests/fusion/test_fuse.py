@@ -160,7 +160,7 @@ def fit_setting(outputs, **keys):
 
 
 @pytest.mark.parametrize("rule", FUSION_RULES)
-def test_every_rule_keeps_the_detector_s_outputs_where_it_has_no_say(outputs, rule):
+def test_every_rule_keeps_the_detector_s_outputs_where_it_is_disabled_or_abstains(outputs, rule):
     def find_changes(*fields, **keys):
         fused = fuse_outputs(outputs, fit_setting(outputs, rule=rule, **keys))
         return find_changed_rows(outputs, fused, *fields)

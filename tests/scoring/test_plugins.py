@@ -136,7 +136,7 @@ def test_saved_masks_and_crops_score_as_their_segmenter_does(run, fixture_record
     assert saved == [pytest.approx(direct, abs=1e-5)] * 2
 
 
-def test_masks_are_matched_strictly_and_read_afresh(run, photos, capsys):
+def test_masks_are_matched_strictly_and_reread_after_a_change(run, photos, capsys):
     Path("m").mkdir()
     for name in "ab":
         photos["camera"].resize((8, 8)).save(f"{name}.png")

@@ -57,5 +57,5 @@ def _read_bert_config(path: Path | None) -> BertConfig:
         return BertConfig.model_validate_json(read_text(path))
     except ValidationError as error:
         first = error.errors()[0]
-        where = "".join(f"{part}: " for part in first["loc"])
-        raise InputError(f"{path} is not a BERT config: {where}{first['msg']}.") from error
+        location = "".join(f"{part}: " for part in first["loc"])
+        raise InputError(f"{path} is not a BERT config: {location}{first['msg']}.") from error

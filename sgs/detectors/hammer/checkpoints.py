@@ -21,7 +21,7 @@ DOWNLOAD_HINT = (
 
 
 def find_run_checkpoint(output_dir: Path, log_num: str, epoch: str) -> Path | None:
-    """Look where the original's test does, then where training writes."""
+    """Return the run's checkpoint from the original's test path or its training path, or None."""
     paths = (
         output_dir / f"{prefix}{log_num}" / f"checkpoint_{epoch}{suffix}"
         for prefix in ("", "log")
@@ -31,7 +31,7 @@ def find_run_checkpoint(output_dir: Path, log_num: str, epoch: str) -> Path | No
 
 
 def locate_checkpoint(checkpoint: Path) -> Path:
-    """Return the file that a path, a model's directory or the name `hammer-small` stands for."""
+    """Return the file that a path, a model's directory or the name `hammer-small` refers to."""
     if str(checkpoint) == SMALL and not checkpoint.is_file():
         checkpoint = get_built_in_directory("checkpoints") / SMALL
     path = checkpoint / f"model{SMALL_SUFFIX}" if checkpoint.is_dir() else checkpoint

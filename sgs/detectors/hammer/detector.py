@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
     from sgs.runtime.device import Runtime
 
-SMALL_NAME = "hammer-small"
 PUBLISHED: Mapping[str, float] = {
     **{"AUC_cls": 93.19, "EER_cls": 14.10, "ACC_cls": 86.39},
     **{"MAP": 86.22, "CF1": 79.37, "OF1": 80.37},
@@ -38,7 +37,7 @@ class HammerDetector(BaseDetector):
     """Runs the config's checkpoint, or a `network` that is being trained."""
 
     name = "HAMMER"
-    published = PUBLISHED
+    published: Mapping[str, float] | None = PUBLISHED
 
     def __init__(self, config: EvalConfig, network: "nn.Module | None" = None) -> None:
         self.config, self.network, self.small = config, network, None
@@ -47,7 +46,7 @@ class HammerDetector(BaseDetector):
             self.path = checkpoints.require_checkpoint(config)
             self.small = SmallConfig.read(self.path) if self.path.suffix == SMALL_SUFFIX else None
         if self.small:
-            self.name = SMALL_NAME
+            self.name, self.published = checkpoints.SMALL, None
 
     @property
     def store_name(self) -> str:

@@ -70,7 +70,7 @@ class SmallConfig(Section):
 
 @contextmanager
 def open_public_weights(name: str, expected: str) -> Iterator[dict[str, "Tensor"]]:
-    """Yield a hub model's tensors. If they do not fit, the error says what was `expected`."""
+    """Yield a hub model's tensors. If loading fails, the error names the `expected` model."""
     from safetensors.torch import load_file
 
     from hammer.checkpoint_file import CheckpointError

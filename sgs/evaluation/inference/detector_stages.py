@@ -51,15 +51,15 @@ class PluginDetectorStage(Stage[DetectorOutput]):
                 Sample(image.copy(), item.record.text, None)
                 for item, image in zip(batch.items, batch.images, strict=True)
             ]
-            return self.detector.convert_results(model(samples), samples)
+            return self.detector.convert_results(model(list(samples)), samples)
 
         return run_batch
 
 
 class FixedBatchStage(DetectorStage):
-    """Computes an item's whole `FixedBatch`, whichever of its rows the test loop asks for.
+    """Computes an item's whole `FixedBatch`, whichever of its rows the test loop requests.
 
-    So resuming, the cascade and the loop's own batch size cannot change an output.
+    As a result, resuming, the cascade and the loop's batch size cannot change an output.
     """
 
     def get_key(self, item: Item) -> str:
@@ -69,7 +69,7 @@ class FixedBatchStage(DetectorStage):
         import torch
 
         model, transform = self.detector.load_model(runtime), self.get_image_transform()
-        latest: dict[str, DetectorOutput] = {}  # The outputs of one fixed batch, by key.
+        batch_outputs: dict[str, DetectorOutput] = {}  # The outputs of one fixed batch, by key.
 
         def run_fixed_batch(batch: FixedBatch) -> None:
             pixels, keys, captions = [], [], []
@@ -80,13 +80,13 @@ class FixedBatchStage(DetectorStage):
                     captions.append(caption)
             images = torch.from_numpy(np.stack(pixels)).to(runtime.device)
             outputs = list(self._validate_outputs(model(images, range(len(keys)), captions)))
-            latest.clear()
-            latest.update(zip(keys, outputs, strict=True))
+            batch_outputs.clear()
+            batch_outputs.update(zip(keys, outputs, strict=True))
 
         def get_output(item: Item) -> DetectorOutput:
-            if (key := self.get_key(item)) not in latest:
+            if (key := self.get_key(item)) not in batch_outputs:
                 run_fixed_batch(_get_fixed_batch(item))
-            return latest[key]
+            return batch_outputs[key]
 
         return lambda batch: list(map(get_output, batch.items))
 

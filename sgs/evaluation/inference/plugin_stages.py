@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from sgs.runtime.device import Runtime
 
 DEFAULT_CUE = "score"
-# A scorer's name starts its columns in the predictions, and these start others already.
+# A scorer's name is the prefix of its columns in the predictions. These prefixes are in use.
 RESERVED_NAMES = ("hammer", "scene", "fused", "subject", "fake", "sim", "cue")
 
 
@@ -85,10 +85,12 @@ class PrecomputedStage(SegmenterStage):
     def __init__(self, plugin: Plugin) -> None:
         super().__init__(plugin)
         self.source: Precomputed = plugin.build()
-        self._hash = cache(hash_file)
+        self._hash_file = cache(hash_file)
 
     def get_key(self, item: Item) -> str:
-        return hash_values(item.image_key, *map(self._hash, self.source.find_files(item.record)))
+        return hash_values(
+            item.image_key, *map(self._hash_file, self.source.find_files(item.record))
+        )
 
     def load_model(self, runtime: "Runtime") -> Model[SceneOutput]:
         return lambda batch: [
@@ -102,13 +104,13 @@ class ScorerStage(PluginStage):
 
     def __init__(self, label: str, plugin: Plugin, masks: Stage[SceneOutput]) -> None:
         self.name, self.label, self.plugin, self.masks = f"scorer-{label}", label, plugin, masks
-        self.declared = _get_declared_cues(plugin)
+        self.declared_cues = _get_declared_cues(plugin)
         # A user's subclass of a built-in scorer may read the caption whatever its options are.
         self.reads_caption = not plugin.built_in or plugin.cls.reads_caption(plugin.options)
         is_caption_scorer = plugin.built_in and self.reads_caption
         self.cues = {
             self._get_cue_name(name): "caption" if is_caption_scorer else kind
-            for name, kind in self.declared.items()
+            for name, kind in self.declared_cues.items()
         }
 
     def get_settings(self) -> dict[str, Any]:
@@ -125,7 +127,8 @@ class ScorerStage(PluginStage):
         def run_batch(batch: "Batch") -> list[SceneOutput]:
             images = _get_plugin_images(self.plugin, batch)
             samples = list(map(self._build_sample, batch.items, images, batch.subjects))
-            results = validate_scores(self.plugin.key, scorer(samples), samples, self.declared)
+            returned = scorer(list(samples))  # A copy, which the scorer may modify.
+            results = validate_scores(self.plugin.key, returned, samples, self.declared_cues)
             return list(map(self._prefix_names, results))
 
         return run_batch
