@@ -24,13 +24,14 @@ def run_test(
     *,
     check_only: bool = False,
 ) -> int:
-    """Return the exit status: 1 if any row could not be scored."""
+    """Evaluate and write the results. Return the exit status: 1 if any row has an error."""
     epoch = epoch or config.default_epoch
     config = resolve_inputs(config, output_dir, log_num, epoch)
     records, pipeline = check_inputs(config)
     if check_only:
         pipeline.join_tables(records)
-        print(f"The config and {len(records):,} records are in order, and every image exists.")
+        images = "every image exists" if pipeline.needs_images else "no model needs their images"
+        print(f"The config and {len(records):,} records are in order, and {images}.")
         return 0
     with join_process_group() as processes:
         evaluation = evaluate_records(records, pipeline, output_dir, processes=processes)

@@ -25,6 +25,10 @@ class ImageInfo:
         return cls(tuple(row["size"]), row["truncated"])
 
 
+MISSING_IMAGE = ImageInfo((1, 1), truncated=False)
+"""Compared by identity. Dividing by its size leaves a box in pixels, which preserves every IoU."""
+
+
 @dataclass(frozen=True)
 class DecodedImages:
     """`infos`, `images` and each array (U, S, S, 3) of `pixels` follow `indices`."""

@@ -172,7 +172,9 @@ def _is_empty(value: Any) -> bool:
 
 
 def parse_id(value: Any) -> str | int:
-    # A data frame with a gap in its ids writes them all as floats.
+    """Return an id as text or an integer. pandas writes ids as floats if any is missing."""
+    if isinstance(value, str):
+        return value[:-2] if value.endswith(".0") and value[:-2].isdecimal() else value
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     return value if isinstance(value, int) else str(value)

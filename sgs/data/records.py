@@ -65,9 +65,8 @@ def read_records(
     records: list[Record] = []
     for table, located in zip(tables, selections, strict=True):
         kept = located[: record_count - len(records)]
-        if require_images:
-            hint = "" if table.entry.skip_missing else SKIP_HINT
-            problems += check_image_files(table.entry.path, table.image_root, kept, hint)
+        checked = kept if require_images else [pair for pair in kept if has_image_file(pair[1])]
+        problems += check_image_files(table.entry.path, table.image_root, checked, SKIP_HINT)
         records += [record for _, record in kept]
     raise_problems(list(dict.fromkeys(problems)))
     if not records:

@@ -208,6 +208,14 @@ def test_samm_is_decoded_as_its_own_code_does(tmp_path, photos, monkeypatch):
     assert decoded.image.tobytes() == Image.open(path).convert("RGB").tobytes()
 
 
+def test_a_truncated_samm_image_is_scored(tmp_path, photos, run_test, tiny):
+    photos["coffee"].save(path := tmp_path / "a.jpg")
+    path.write_bytes(path.read_bytes()[:20_000])
+    (tmp_path / "a.json").write_text(json.dumps([{"image": "a.jpg", "text": "A cup"}]))
+    run = run_test(val_file=tmp_path / "a.json", dataset="samm", **tiny)
+    assert (run.status, run.metrics["rows"]["truncated"]) == (0, 1)
+
+
 def test_heic_without_its_decoder_names_the_package(tmp_path, photos, monkeypatch):
     pillow_heif.from_pillow(photos["coffee"].resize((64, 64))).save(tmp_path / "a.heic")
     (tmp_path / "b.jpg").write_bytes(b"<html>")

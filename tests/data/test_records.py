@@ -68,6 +68,7 @@ def test_windows_separators_and_no_labels(read):
 
 def test_an_id_written_as_a_float_is_an_integer(read):
     assert repr(read([{**ROWS[0], "id": 12.0}])[0].id) == "12"
+    assert read(CSV.replace("\n8,", "\n8.0,"), "r.csv") == read(CSV, "r.csv")
 
 
 def test_all_errors_are_reported_together(read):

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgs.data.decoding import ImageInfo
+from sgs.base.errors import InputError
+from sgs.base.limits import MAX_IMAGE_SIDE
+from sgs.data.decoding import MISSING_IMAGE, ImageInfo
 from sgs.detectors.base import BaseDetector, DetectorOutput
 from sgs.detectors.detection import check_box_units
 from sgs.evaluation.inference.items import Item
@@ -13,6 +15,7 @@ from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.stores import RunStores
 from sgs.fusion.arrays import (
     NEGATIVE_LOGIT,
+    NO_BOX,
     Detections,
     Float32Array,
     Float64Array,
@@ -99,6 +102,8 @@ def _stack_detections(
         if output.box is not None:
             stacked.boxes[index] = output.box
         if output.corners and image:
+            if image is MISSING_IMAGE:
+                _check_box_without_size(item, output.corners)
             corners = np.array(output.corners) / (image.size * 2)
             stacked.boxes[index] = convert_xyxy_to_cxcywh(corners)
         if output.word_indices:
@@ -111,6 +116,16 @@ def _stack_detections(
             if not item.record.text.strip() and item.record.dataset != "dgm4":
                 _exclude_text_edits(stacked.binary_logits[index], stacked.type_logits[index])
     return replace(stacked, provided=detector.provided, ranks_by_logit=detector.ranks_by_logit)
+
+
+def _check_box_without_size(item: Item, corners: Sequence[float]) -> None:
+    """Raise InputError if only the image's size can tell whether `corners` mean "no box"."""
+    if NO_BOX <= max(corners) < NO_BOX * MAX_IMAGE_SIDE:
+        raise InputError(
+            f"The table's box {list(corners)} for row {item.row} is so near the origin that only "
+            f"the size of the missing image {item.record.source!s} can tell whether it means "
+            '"no box". Provide the images, or leave such boxes empty.'
+        )
 
 
 def _exclude_text_edits(binary_logits: Float32Array, type_logits: Float32Array) -> None:

@@ -54,6 +54,11 @@ class Pipeline:
         stages = (self.images, self.masks, *self.scorers, self.detector_stage)
         return list(dict.fromkeys(stage for stage in stages if stage is not None))
 
+    @property
+    def needs_images(self) -> bool:
+        """Whether any model runs. Otherwise every output comes from a table."""
+        return self.stages != [self.images]
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
         detector = self.detector

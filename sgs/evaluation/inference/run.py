@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sgs.base.progress import show_progress_bar
-from sgs.data.decoding import ImageInfo
+from sgs.data.decoding import MISSING_IMAGE, ImageInfo
 from sgs.data.images import TRUNCATED, format_image_error
 from sgs.data.masks import PackedMask
 from sgs.data.record import Record
@@ -95,6 +95,8 @@ def run_inference(
                 runner.wait_for_writes(stages)
     if processes.size > 1:
         stores.merge_processes(processes)
+    # Added last and in memory only, since a placeholder must never be stored.
+    stores.stores[pipeline.images].outputs |= dict.fromkeys(stores.missing_images, MISSING_IMAGE)
     images, errors = stores.get_outputs(pipeline.images, items), {}
     for item, image in zip(items, images, strict=True):
         if error := stores.decode_errors.get(item.image_key) or _find_image_error(
@@ -118,9 +120,9 @@ def _print_reused_rows(pipeline: Pipeline, stores: RunStores, row_count: int) ->
 
 
 def _find_image_error(record: Record, image: ImageInfo | None) -> str | None:
-    if image and image.truncated and record.dataset != "dgm4":
+    if image and image.truncated and not record.has_dgm4_labels:
         return format_image_error(record.source, TRUNCATED)
-    if record.box and image:
+    if record.box and image and image is not MISSING_IMAGE:
         (xmin, ymin, xmax, ymax), (width, height) = record.box, image.size
         inside = max(min(xmax, width) - max(xmin, 0), 0) * max(min(ymax, height) - max(ymin, 0), 0)
         if xmax > xmin and inside < MIN_BOX_SHARE_INSIDE * (xmax - xmin) * (ymax - ymin):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sgs.base.store import Row, Store, hash_values
+from sgs.data.layout import has_image_file
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.stages import Stage
@@ -49,6 +50,11 @@ def _may_have_gpu() -> bool:
     return not is_disabled and any(Path(file).exists() for file in GPU_DRIVER_FILES)
 
 
+def _find_missing_images(items: Sequence[Item]) -> set[str]:
+    unread = (item for item in items if item.image_sha256 is None and item.record.read_summary)
+    return {item.image_key for item in unread if not has_image_file(item.record)}
+
+
 class RunStores:
     """The stores of a pipeline's stages: under `output_directory`, or in memory if it is None."""
 
@@ -59,6 +65,8 @@ class RunStores:
         self.decode_errors: dict[str, str] = {}  # By image key. These are never stored.
         self.keys = {stage: list(map(stage.get_key, items)) for stage in pipeline.stages}
         self.stores: dict[Stage[Any], Store[Any]] = {}
+        # The keys of the absent image files that a run on a file of records can do without.
+        self.missing_images = set() if pipeline.needs_images else _find_missing_images(items)
         config = pipeline.config
         for stage, keys in self.keys.items():
             if output_directory is None:
@@ -83,7 +91,8 @@ class RunStores:
 
     def is_output_missing(self, stage: Stage[Any], item: Item) -> bool:
         is_stored = self.keys[stage][item.row] in self.stores[stage].outputs
-        return not is_stored and item.image_key not in self.decode_errors
+        key = item.image_key
+        return not (is_stored or key in self.decode_errors or key in self.missing_images)
 
     def merge_processes(self, processes: ProcessGroup) -> None:
         """Send every process's outputs to the main process, without a shared file system."""

@@ -120,12 +120,14 @@ class Evaluation:
 
 
 def check_inputs(config: EvalConfig) -> tuple[list[Record], Pipeline]:
-    """Report the problems of the config and of its records together. No model is loaded."""
+    """Read the records and build the pipeline, and report their problems together."""
     problems: list[str] = []
+    require_images = config.detector_table is None or config.sgs is not None
     with collect_errors(problems):
         pipeline = build_pipeline(config)
+        require_images = pipeline.needs_images
     with collect_errors(problems):
-        records = read_records(config)
+        records = read_records(config, require_images=require_images)
     raise_problems(problems)
     return records, pipeline
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from sgs.base.files import hash_file
 from sgs.base.store import Store, hash_values
+from sgs.data.decoding import MISSING_IMAGE
 from sgs.data.record import PRISTINE
 from sgs.evaluation.metrics.values import (
     Metrics,
@@ -43,6 +44,7 @@ def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
             "unlabelled": int((scored & ~known).sum()),
             "skipped_by_cascade": int(evaluation.fused.skipped.sum()) if evaluation.fused else 0,
             "skipped_missing": evaluation.read_summary.skipped_missing_count,
+            "without_image": _count_missing_images(evaluation),
             "truncated": _count_truncated(evaluation),
             "by_metric": count_metric_rows(next(iter(evaluation.grades.values())).select(known)),
         },
@@ -73,6 +75,10 @@ def get_outlets(evaluation: Evaluation) -> list[str]:
         and (match := re.search(r"(?:^|[/\\])origin[/\\]([^/\\]+)[/\\]", record.image))
     }
     return [found.get(key, "") for key in keys]
+
+
+def _count_missing_images(evaluation: Evaluation) -> int:
+    return sum(image is MISSING_IMAGE for image in evaluation.inference.images)
 
 
 def _count_truncated(evaluation: Evaluation) -> int:
@@ -146,6 +152,11 @@ def _build_notes(evaluation: Evaluation) -> list[str]:
         notes.append(
             f"{len(evaluation.errors):,} rows could not be scored and are left out of the metrics; "
             f"see `error` in the predictions. Row {row}: {error}"
+        )
+    if missing_count := _count_missing_images(evaluation):
+        notes.append(
+            f"{missing_count:,} rows have no image file. They count in every metric, since no "
+            "model reads images, and are grouped by `id` and image path instead of image content."
         )
     if truncated_count := _count_truncated(evaluation):
         notes.append(
