@@ -1,4 +1,4 @@
-"""The values of `fake_cls`."""
+"""Parse and validate the values of `fake_cls`."""
 
 from functools import cache
 

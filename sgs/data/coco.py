@@ -1,4 +1,4 @@
-"""Authentic photos with their captions and, where known, the outlines of their people."""
+"""Read authentic photos with their captions and person annotations, in COCO's formats."""
 
 import json
 from collections import defaultdict
@@ -20,9 +20,9 @@ Coordinates = Sequence[float]
 class AnnotatedImage:
     """One authentic photo.
 
-    outlines: polygons (x0, y0, x1, y1, ...) of people, or None where nobody annotated the photo.
+    outlines: polygons (x0, y0, x1, y1, ...) of people, or None if the photo is unannotated.
     unoutlined: pixel corners of the people who have no polygon.
-    keypoints: COCO's (x, y, visibility, ...) of each person who has them.
+    keypoints: COCO's (x, y, visibility, ...) of each person with keypoint annotations.
     """
 
     path: Path
@@ -32,14 +32,14 @@ class AnnotatedImage:
     keypoints: tuple[Coordinates, ...] = ()
 
     def draw_people_mask(self, size: tuple[int, int]) -> Mask:
-        """Return the outlined people (H, W) of the photo, whose (width, height) is `size`."""
+        """Return the mask (H, W) of `outlines`. `size` is the photo's (width, height)."""
         canvas = Image.new("1", size)
         for polygon in self.outlines or ():
             ImageDraw.Draw(canvas).polygon(list(polygon), fill=1)
         return np.array(canvas)
 
     def draw_unknown_mask(self, size: tuple[int, int]) -> Mask:
-        """Return the pixels (H, W) that may or may not show a person."""
+        """Return the mask (H, W) of pixels inside an `unoutlined` box and outside `outlines`."""
         canvas = Image.new("1", size)
         for box in self.unoutlined:
             ImageDraw.Draw(canvas).rectangle(list(box), fill=1)
@@ -62,8 +62,10 @@ def read_coco(
             lines = path.read_bytes().splitlines()
             photos = [_parse_index_row(json.loads(line), root) for line in lines if line.strip()]
         else:
-            texts = json.loads(captions.read_bytes())["annotations"] if captions else []
-            photos = _parse_annotations(json.loads(path.read_bytes()), texts, root)
+            caption_annotations = (
+                json.loads(captions.read_bytes())["annotations"] if captions else []
+            )
+            photos = _parse_annotations(json.loads(path.read_bytes()), caption_annotations, root)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -72,11 +74,11 @@ def read_coco(
         ) from error
     if not photos:
         raise InputError(f"{path} lists no photos.")
-    missing = [photo.path for photo in photos if not photo.path.is_file()]
-    if missing:
+    missing_paths = [photo.path for photo in photos if not photo.path.is_file()]
+    if missing_paths:
         raise InputError(
-            f"{len(missing)} of the photos in {path} are missing, such as {missing[0]}. "
-            "Name their directory with --img_root."
+            f"{len(missing_paths)} of the photos in {path} are missing, such as "
+            f"{missing_paths[0]}. Set their directory with --img_root."
         )
     return photos
 
@@ -98,15 +100,15 @@ def _parse_index_row(row: dict[str, Any], root: Path) -> AnnotatedImage:
 
 
 def _parse_annotations(
-    data: dict[str, Any], texts: list[dict[str, Any]], root: Path
+    data: dict[str, Any], caption_annotations: list[dict[str, Any]], root: Path
 ) -> list[AnnotatedImage]:
-    person = {category["id"] for category in data["categories"] if category["name"] == "person"}
+    person_ids = {category["id"] for category in data["categories"] if category["name"] == "person"}
     captions, outlines, boxes = defaultdict(list), defaultdict(list), defaultdict(list)
     keypoints = defaultdict(list)
-    for text in texts:
-        captions[text["image_id"]].append(text["caption"].strip())
+    for caption_annotation in caption_annotations:
+        captions[caption_annotation["image_id"]].append(caption_annotation["caption"].strip())
     for annotation in data["annotations"]:
-        if annotation["category_id"] not in person:
+        if annotation["category_id"] not in person_ids:
             continue
         if annotation.get("keypoints"):
             keypoints[annotation["image_id"]].append(annotation["keypoints"])

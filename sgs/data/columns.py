@@ -42,17 +42,19 @@ def read_entry_rows(
         raise InputError(f"{error} {_suggest_mapping(error.found)}") from error
     if preset.expand_rows:
         rows = preset.expand_rows(rows, root)
-    found = list(dict.fromkeys(key for _, row in rows if isinstance(row, dict) for key in row))
+    field_names = list(
+        dict.fromkeys(key for _, row in rows if isinstance(row, dict) for key in row)
+    )
     for column in (*image_columns, *columns.values()):
-        if found and column not in found:
-            raise _create_field_error(entry.path, column, found)
-    if "fake_cls" not in {*columns, *found} and "label" in found:
+        if field_names and column not in field_names:
+            raise _create_field_error(entry.path, column, field_names)
+    if "fake_cls" not in {*columns, *field_names} and "label" in field_names:
         if labels or _has_class_labels(rows, dataset):
             columns["fake_cls"] = "label"
         else:
             notes += _describe_ignored_labels(entry.path, rows)
-    elif entry.labels and found and columns.get("fake_cls", "fake_cls") not in found:
-        raise _create_field_error(entry.path, "fake_cls", found)
+    elif entry.labels and field_names and columns.get("fake_cls", "fake_cls") not in field_names:
+        raise _create_field_error(entry.path, "fake_cls", field_names)
     if columns or labels or template:
         rows = [(location, _map_row(row, columns, labels, template)) for location, row in rows]
     _check_fields(entry.path, rows, set(image_columns))
@@ -78,7 +80,7 @@ def _describe_ignored_labels(path: Path, rows: Sequence[LocatedRow]) -> list[str
 
 
 def _has_class_labels(rows: Sequence[LocatedRow], dataset: Dataset) -> bool:
-    """Return whether the `label` column names classes. 0 and 1 could each mean real or fake."""
+    """Return whether the `label` column names classes. 0 and 1 do not: either could be fake."""
     values = {row.get("label") for _, row in rows if _has_text_label(row)}
     return any(is_known_class(value, dataset) for value in values if value)
 
@@ -111,15 +113,15 @@ def _fill_template(template: str, row: Mapping[str, object]) -> str | None:
     return PLACEHOLDER.sub(lambda match: str(parse_id(cells[match[1]])), template)
 
 
-def _create_field_error(path: Path, column: str, found: Collection[str]) -> InputError:
+def _create_field_error(path: Path, column: str, field_names: Collection[str]) -> InputError:
     return InputError(
-        f"{path} has no `{column}` field. Its fields are: {_format_fields(found)}. "
-        + _suggest_mapping(found)
+        f"{path} has no `{column}` field. Its fields are: {_format_fields(field_names)}. "
+        + _suggest_mapping(field_names)
     )
 
 
-def _suggest_mapping(found: Collection[str]) -> str:
-    names = [name for name, p in PRESETS.items() if p.signature and p.signature <= set(found)]
+def _suggest_mapping(field_names: Collection[str]) -> str:
+    names = [name for name, p in PRESETS.items() if p.signature and p.signature <= set(field_names)]
     preset = f"They match a preset: set `dataset={names[0]}`. " if names else ""
     return preset + "To map them: `val_file.columns={image: NAME, text: NAME, fake_cls: NAME}`."
 
@@ -132,10 +134,10 @@ def _check_fields(path: Path, rows: Sequence[LocatedRow], image_columns: set[str
     """Refuse a caption or label under another name, which would otherwise be read as absent."""
     key_sets = {frozenset(row) for _, row in rows if isinstance(row, dict)}
     for row_keys in key_sets:
-        absent = LABEL_FIELDS - row_keys
+        absent_labels = LABEL_FIELDS - row_keys
         for key in sorted(row_keys - KNOWN_FIELDS):
             name = SYNONYMS.get(key, key)
-            if expected := difflib.get_close_matches(name, absent, 1, MIN_TYPO_RATIO):
+            if expected := difflib.get_close_matches(name, absent_labels, 1, MIN_TYPO_RATIO):
                 raise InputError(
                     f"{path} has a field {key!r}, but no {expected[0]!r}. Rename it, or add an "
                     f"empty {expected[0]!r} if it means something else."

@@ -31,7 +31,7 @@ MISSING_IMAGE = ImageInfo((1, 1), truncated=False)
 
 @dataclass(frozen=True)
 class DecodedImages:
-    """`infos`, `images` and each array (U, S, S, 3) of `pixels` follow `indices`."""
+    """U distinct images. `indices` indexes `infos`, `images` and `pixels` (U, S, S, 3)."""
 
     indices: dict[str, int] = field(default_factory=dict)  # By image key.
     errors: dict[str, str] = field(default_factory=dict)  # By image key.
@@ -43,7 +43,10 @@ class DecodedImages:
 def decode_images(
     records: Mapping[str, Record], transforms: Mapping[str, ImageTransform], keep_images: bool
 ) -> DecodedImages:
-    """`records` is by image key. Without `keep_images`, the result's `images` is empty."""
+    """Decode `records`, a mapping by image key, and apply each of `transforms`.
+
+    Without `keep_images`, the result's `images` is empty.
+    """
     result = DecodedImages()
     arrays: dict[str, list[NDArray[np.uint8]]] = {name: [] for name in transforms}
     for key, record in records.items():

@@ -1,4 +1,4 @@
-"""The demo's sample, made from photos that scikit-image ships.
+"""Write the demo's sample data set from photos that scikit-image ships.
 
 Public domain: `astronaut` and `hubble_deep_field` (NASA), `rocket` (SpaceX).
 CC0: `camera` (Lav Varshney), `coffee` (Rachel Michetti), `chelsea` (Stefan van der Walt).
@@ -13,9 +13,9 @@ from PIL import Image
 from skimage import data
 
 from sgs.data.coco import AnnotatedImage
-from sgs.data.edits.edit_set import make_row, save_image, write_rows
+from sgs.data.edits.edit_set import build_row, save_image, write_rows
 from sgs.data.edits.faces import Face, change_expression, swap_face
-from sgs.data.edits.words import Edit
+from sgs.data.edits.words import CaptionEdit
 from sgs.data.record import PRISTINE, SCENE_MISMATCH
 from sgs.data.swaps.compositing import Box, paste_subject
 
@@ -28,12 +28,20 @@ CAPTIONS = {
 }
 FALSE_CAPTIONS = {
     "astronaut": {
-        "text_swap": Edit("A woman rides a surfboard on a large wave.", [2, 3, 4, 5, 6, 7, 8]),
-        "text_attribute": Edit("A furious woman in an orange space suit poses by a flag.", [1]),
+        "text_swap": CaptionEdit(
+            "A woman rides a surfboard on a large wave.", [2, 3, 4, 5, 6, 7, 8]
+        ),
+        "text_attribute": CaptionEdit(
+            "A furious woman in an orange space suit poses by a flag.", [1]
+        ),
     },
     "camera": {
-        "text_swap": Edit("A man slices a pizza in a restaurant kitchen.", [2, 3, 4, 5, 6, 7, 8]),
-        "text_attribute": Edit("A terrified man looks through a camera in a grassy field.", [1]),
+        "text_swap": CaptionEdit(
+            "A man slices a pizza in a restaurant kitchen.", [2, 3, 4, 5, 6, 7, 8]
+        ),
+        "text_attribute": CaptionEdit(
+            "A terrified man looks through a camera in a grassy field.", [1]
+        ),
     },
 }
 SCENES = {
@@ -63,43 +71,50 @@ FACES = {
 class _DemoImage(NamedTuple):
     name: str
     image: Image.Image
-    kind: str = PRISTINE
+    fake_cls: str = PRISTINE
     box: Box | tuple[()] = ()
 
 
 def write_demo(directory: Path) -> Path:
     """Write pristine pairs, local edits and scene swaps; return their metadata file."""
     rows = []
-    for photo, caption in CAPTIONS.items():
-        for name, image, kind, box in _generate_images(photo):
+    for photo_name, caption in CAPTIONS.items():
+        for name, image, fake_cls, box in _generate_images(photo_name):
             save_image(image, directory / (file := f"images/{name}.jpg"))
-            edits = FALSE_CAPTIONS.get(photo, {}) if kind == PRISTINE else {}
-            for text_kind, edit in {PRISTINE: Edit(caption, []), **edits}.items():
-                rows.append(make_row(photo, file, edit, [kind, text_kind], box))
+            edits = FALSE_CAPTIONS.get(photo_name, {}) if fake_cls == PRISTINE else {}
+            for text_class, edit in {PRISTINE: CaptionEdit(caption, []), **edits}.items():
+                rows.append(build_row(photo_name, file, edit, [fake_cls, text_class], box))
     write_rows(rows, path := directory / "demo.json")
     return path
 
 
-def _generate_images(photo: str) -> Iterator[_DemoImage]:
-    image = _load_sample(photo)
-    yield _DemoImage(photo, image)
-    if photo not in FACES:
+def _generate_images(photo_name: str) -> Iterator[_DemoImage]:
+    image = _load_sample(photo_name)
+    yield _DemoImage(photo_name, image)
+    if photo_name not in FACES:
         return
-    face = FACES[photo]
-    if photo == "astronaut":
-        kind, edited = "face_attribute", change_expression(image, face, np.random.default_rng(1))
+    face = FACES[photo_name]
+    if photo_name == "astronaut":
+        fake_cls, edited = (
+            "face_attribute",
+            change_expression(image, face, np.random.default_rng(1)),
+        )
     else:
-        kind, edited = (
+        fake_cls, edited = (
             "face_swap",
             swap_face(image, face, _load_sample("astronaut"), FACES["astronaut"]),
         )
-    yield _DemoImage(f"{photo}-{kind}", edited, kind, face.compute_box(image.size))
-    mask = AnnotatedImage(Path(photo), outlines=(OUTLINES[photo],)).draw_people_mask(image.size)
-    for scene in SCENES[photo]:
-        # The cameraman is grey, so a colour scene would leak the label.
-        backdrop = _load_sample(scene).convert("L" if photo == "camera" else "RGB").convert("RGB")
+    yield _DemoImage(f"{photo_name}-{fake_cls}", edited, fake_cls, face.compute_box(image.size))
+    mask = AnnotatedImage(Path(photo_name), outlines=(OUTLINES[photo_name],)).draw_people_mask(
+        image.size
+    )
+    for scene in SCENES[photo_name]:
+        # The `camera` photo is greyscale, so a colour scene would leak the label.
+        backdrop = (
+            _load_sample(scene).convert("L" if photo_name == "camera" else "RGB").convert("RGB")
+        )
         swapped, box = paste_subject(image, mask, backdrop, feather=1.5)
-        yield _DemoImage(f"{photo}-{scene}", swapped, SCENE_MISMATCH, box)
+        yield _DemoImage(f"{photo_name}-{scene}", swapped, SCENE_MISMATCH, box)
 
 
 def _load_sample(name: str) -> Image.Image:

@@ -18,16 +18,17 @@ ARCHIVES = (
     *(f"origin/{name}.zip" for name in ("bbc", "guardian", "usa_today", "washington_post")),
     *(f"manipulation/{name}.zip" for name in ("HFGI", "StyleCLIP", "infoswap", "simswap")),
 )
-UNFINISHED = ".unpacking"
+UNPACKING_MARKER = ".unpacking"
 
 
 def set_up_dgm4(root: Path, *, download: bool) -> None:
+    """Unpack the DGM4 archives under `root`; with `download`, also fetch the missing files."""
     directory = root if root.name == "DGM4" else root / "DGM4"
     for name in ARCHIVES:
-        target = (directory / name).with_suffix("")
+        target_directory = (directory / name).with_suffix("")
         candidates = (directory / name, directory / Path(name).name, root / Path(name).name)
         if archive := next(filter(_is_downloaded, candidates), None):
-            unpack_archive(archive, target)
+            unpack_archive(archive, target_directory)
     missing = [name for name in METADATA if not _is_downloaded(directory / name)]
     missing += [name for name in ARCHIVES if not _is_unpacked((directory / name).with_suffix(""))]
     if missing and not download:
@@ -44,56 +45,61 @@ def set_up_dgm4(root: Path, *, download: bool) -> None:
     )
 
 
-def unpack_archive(archive: Path, target: Path) -> None:
-    """Unpack into `target`, whether or not the zip's paths start with that directory's own."""
+def unpack_archive(archive: Path, target_directory: Path) -> None:
+    """Unpack `archive` into `target_directory`, whose name may prefix the members' paths."""
     try:
-        with zipfile.ZipFile(archive) as zipped:
+        with zipfile.ZipFile(archive) as zip_file:
             members = {
-                m: target / _get_relative_path(m.filename, target) for m in _list_members(zipped)
+                m: target_directory / _get_relative_path(m.filename, target_directory)
+                for m in _list_members(zip_file)
             }
             pending = {
-                m: path for m, path in members.items() if not _is_complete(path, m.file_size)
+                m: path for m, path in members.items() if not _has_file_size(path, m.file_size)
             }
-            target.mkdir(parents=True, exist_ok=True)
+            target_directory.mkdir(parents=True, exist_ok=True)
             if (required_bytes := sum(m.file_size for m in pending)) > shutil.disk_usage(
-                target
+                target_directory
             ).free:
                 raise InputError(
                     f"Unpacking {archive} needs {required_bytes / 1e9:.1f} GB of free disk."
                 )
-            (target / UNFINISHED).touch()
-            with show_progress_bar(f"Unpacking {target.name}", len(pending)) as advance:
+            (target_directory / UNPACKING_MARKER).touch()
+            with show_progress_bar(
+                f"Unpacking {target_directory.name}", len(pending)
+            ) as advance_progress:
                 for member, path in pending.items():
                     path.parent.mkdir(parents=True, exist_ok=True)
                     # Reading checks the CRC first, and a truncated file is rewritten on resuming.
-                    path.write_bytes(zipped.read(member))
-                    advance(1)
+                    path.write_bytes(zip_file.read(member))
+                    advance_progress(1)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(
             f"{archive} is damaged or truncated ({error}). Delete it and run this again."
         ) from error
-    (target / UNFINISHED).unlink()
+    (target_directory / UNPACKING_MARKER).unlink()
 
 
-def _list_members(zipped: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    return [m for m in zipped.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
+def _list_members(zip_file: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    return [m for m in zip_file.infolist() if not m.is_dir() and "__MACOSX" not in m.filename]
 
 
-def _get_relative_path(name: str, target: Path) -> Path:
+def _get_relative_path(name: str, target_directory: Path) -> Path:
     parts = PurePosixPath(name.replace("\\", "/")).parts
     if ".." in parts or parts[0].startswith("/") or ":" in parts[0]:
-        raise InputError(f"The zip for {target} has a path that leaves its directory: {name}")
-    if target.name in parts[:-1]:
-        parts = parts[parts.index(target.name) + 1 :]
+        raise InputError(
+            f"The zip for {target_directory} has a path that leaves its directory: {name}"
+        )
+    if target_directory.name in parts[:-1]:
+        parts = parts[parts.index(target_directory.name) + 1 :]
     return Path(*parts)
 
 
-def _is_complete(path: Path, size: int) -> bool:
+def _has_file_size(path: Path, size: int) -> bool:
     return path.is_file() and path.stat().st_size == size
 
 
-def _is_unpacked(target: Path) -> bool:
-    return any(target.glob("*")) and not (target / UNFINISHED).exists()
+def _is_unpacked(target_directory: Path) -> bool:
+    return any(target_directory.glob("*")) and not (target_directory / UNPACKING_MARKER).exists()
 
 
 def _is_downloaded(path: Path) -> bool:

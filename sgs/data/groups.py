@@ -22,7 +22,7 @@ def assign_record_groups(
 def assign_groups(
     ids: Sequence[str | None], image_hashes: Sequence[str | None]
 ) -> NDArray[np.intp]:
-    """Return each row's group index, from 0. None links a row to no other.
+    """Return each row's group index, from 0. An id or hash of None links no rows.
 
     Groups are ordered by their smallest id, so the indices do not depend on the rows' order.
     """

@@ -30,7 +30,7 @@ HEIF_START = rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)"
 PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"eXIf", b"IDAT", b"IEND")
 _LOAD_LOCK = threading.Lock()
 TRUNCATED = "the file is truncated"
-_TOO_LARGE = f"it is over the limit of {MAX_PIXELS:,} pixels, or {MAX_IMAGE_SIDE:,} a side"
+_SIZE_LIMIT_REASON = f"it is over the limit of {MAX_PIXELS:,} pixels, or {MAX_IMAGE_SIDE:,} a side"
 
 type ImageSource = str | Path | bytes | Image.Image  # Bytes are a file's content.
 
@@ -59,7 +59,7 @@ class _EndOfFileReader(io.BufferedReader):
 
 
 def list_images(directory: Path, *, nested: bool = True) -> list[Path]:
-    """Return the images in order, and print how many other files were skipped.
+    """Return the image paths, sorted, and print how many other files were skipped.
 
     Hidden files, such as macOS's `._x.jpg`, and hidden subdirectories are ignored.
     """
@@ -93,8 +93,8 @@ def identify_image(source: ImageSource) -> ImageIdentity:
         if not signature.startswith(JPEG_START):
             with _open_file(source) as file:
                 image = _open_stream(file)
-                traits = image.has_transparency_data, has_high_bit_depth(image)
-                return ImageIdentity(content_hash, *traits)
+                conversions = image.has_transparency_data, has_high_bit_depth(image)
+                return ImageIdentity(content_hash, *conversions)
     return ImageIdentity(content_hash)
 
 
@@ -126,7 +126,7 @@ def decode_image(
     except UnidentifiedImageError:
         reason = "it is empty, or not an image in a known format"
     except Image.DecompressionBombError:
-        reason = _TOO_LARGE
+        reason = _SIZE_LIMIT_REASON
     except Exception as error:  # Decoders raise many types on damaged files.
         reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     raise InputError(format_image_error(source, reason))
@@ -189,7 +189,7 @@ def _open_stream(file: IO[bytes]) -> Image.Image:
 
 def _load_pixels(image: Image.Image) -> Image.Image:
     if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_IMAGE_SIDE:
-        raise ValueError(_TOO_LARGE)
+        raise ValueError(_SIZE_LIMIT_REASON)
     if not all(image.size):
         raise ValueError("it has no pixels")
     try:
@@ -200,7 +200,10 @@ def _load_pixels(image: Image.Image) -> Image.Image:
 
 
 def _strip_png_metadata(file: IO[bytes]) -> io.BytesIO:
-    """Pillow refuses a PNG whose ICC profile or text is malformed, or over 1 MB."""
+    """Return the PNG with only PNG_PIXEL_CHUNKS.
+
+    Pillow refuses a PNG whose ICC profile or text is malformed, or over 1 MB.
+    """
     chunks = [file.read(len(PNG_START))]
     while header := file.read(8):
         body = file.read(int.from_bytes(header[:4]) + 4)  # The data, then its CRC.

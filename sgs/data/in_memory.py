@@ -66,7 +66,7 @@ def build_records(images: Any, text: Any, dataset: Dataset | None) -> list[Recor
 
 
 def _is_instance(value: Any, module: str, class_name: str) -> bool:
-    """A value cannot be an instance of a class whose module was never imported."""
+    """Return whether `value` is a `module.class_name`, without importing `module`."""
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], class_name))
 
 
@@ -76,7 +76,7 @@ def _is_pixel_array(value: Any) -> bool:
 
 
 def _is_sequence(value: Any) -> bool:
-    """Iterating a mapping or a DataFrame yields its keys, and a set has no order."""
+    """Return whether iterating `value` yields items in order, unlike a mapping or a set."""
     return (
         isinstance(value, Iterable)
         and not isinstance(value, bytes | bytearray | memoryview | Mapping | set | frozenset)
@@ -88,11 +88,13 @@ def _is_sequence(value: Any) -> bool:
 def _read_frame_columns(frame: Any, text: Any) -> tuple[list[Any], Any]:
     names = [str(name).strip().lower() for name in frame.columns]
     caption_column = next((name for name in ("text", "caption") if name in names), None)
-    found = f"this one has: {', '.join(map(str, frame.columns)) or 'none'}"
+    columns_hint = f"this one has: {', '.join(map(str, frame.columns)) or 'none'}"
     if names.count("image") != 1 or names.count(caption_column or "text") > 1:
-        raise InputError(f"A DataFrame needs one `image` and one `text` column; {found}.")
+        raise InputError(f"A DataFrame needs one `image` and one `text` column; {columns_hint}.")
     if caption_column is None and text is None and set(names) - {"image", "id"}:
-        raise InputError(f'A DataFrame needs a `text` column, or `text=""` for none; {found}.')
+        raise InputError(
+            f'A DataFrame needs a `text` column, or `text=""` for none; {columns_hint}.'
+        )
     if caption_column and text is not None:
         raise InputError(f"The DataFrame has a `{caption_column}` column, so omit `text`.")
     if caption_column:
@@ -143,7 +145,10 @@ def _read_file(file: Any) -> bytes:
 
 
 def _convert_array(value: Any) -> Image.Image:
-    """Accept (H, W), (H, W, C) and (C, H, W). If both fit, a tensor has its channels first."""
+    """Convert an array (H, W), (H, W, C) or (C, H, W) to an image.
+
+    If the shape fits both layouts, a tensor is channels-first and an ndarray is channels-last.
+    """
     array, is_tensor = value, not isinstance(value, np.ndarray)
     description = f"{type(value).__name__} of shape {tuple(value.shape)} and dtype {value.dtype}"
     if is_tensor:

@@ -13,7 +13,7 @@ from sgs.data.record import Record
 
 LFS_POINTER = b"version https://git-lfs"
 MAX_POINTER_BYTES = 200
-MAX_LISTED = 5
+MAX_LISTED_IMAGES = 5
 
 
 def infer_dataset(metadata: Path) -> Dataset:
@@ -55,14 +55,14 @@ def check_image_files(
 ) -> list[str]:
     """Return one problem for the missing images, and one for those that are Git LFS pointers."""
     missing, pointers = [], []
-    for where, record in located:
+    for location, record in located:
         path = str(record.source)
         try:
             # os.stat, because building a Path for each of 50,000 records takes longer than this.
             if os.stat(path).st_size <= MAX_POINTER_BYTES and is_lfs_pointer(Path(path)):  # noqa: PTH116
                 pointers.append(path)
         except OSError:
-            missing.append((where, record))
+            missing.append((location, record))
     problems = []
     if pointers:
         problems.append(
@@ -70,23 +70,26 @@ def check_image_files(
             "Run `git lfs pull`."
         )
     if missing:
-        listed = "".join(f"\n    {where}: {item.source!s}" for where, item in missing[:MAX_LISTED])
+        examples = "".join(
+            f"\n    {location}: {item.source!s}" for location, item in missing[:MAX_LISTED_IMAGES]
+        )
         problems.append(
             f"{metadata}: {len(missing):,} of {len(located):,} images are missing. "
-            f"{_suggest_fix(metadata, root, missing[0][1])}{missing_hint}{listed}"
+            f"{_suggest_fix(metadata, root, missing[0][1])}{missing_hint}{examples}"
         )
     return problems
 
 
 def _suggest_fix(metadata: Path, root: Path, record: Record) -> str:
+    """Return the likeliest reason that the image of `record` is missing, with its fix."""
     relative = Path(record.image.replace("\\", "/").lstrip("/"))
-    nearby = [*metadata.absolute().parents[:4], *root.absolute().parents[:2], Path.cwd()]
-    below = [
+    ancestors = [*metadata.absolute().parents[:4], *root.absolute().parents[:2], Path.cwd()]
+    subdirectories = [
         child for directory in (root, metadata.parent) for child in sorted(directory.glob("*/"))
     ]
-    roots = [directory.resolve() for directory in (*nearby, *below[:200])]
-    if found := next((other for other in roots if (other / relative).is_file()), None):
-        return f"They are under another root: set `data_root={found}`."
+    roots = [directory.resolve() for directory in (*ancestors, *subdirectories[:200])]
+    if image_root := next((other for other in roots if (other / relative).is_file()), None):
+        return f"They are under another root: set `data_root={image_root}`."
     for directory in (root, *roots):
         for parent in relative.parents[:-1]:
             if (archive := directory / f"{parent}.zip").is_file():

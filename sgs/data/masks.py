@@ -1,4 +1,4 @@
-"""Small operations on subject masks."""
+"""Resize, pack and unpack subject masks."""
 
 import base64
 import zlib
@@ -14,8 +14,8 @@ Mask = NDArray[np.bool_]
 
 def resize_mask(mask: Mask, size: tuple[int, int]) -> Mask:
     """Return the mask at `size`, (width, height), with smooth edges."""
-    grey = Image.fromarray(mask.astype(np.uint8) * 255).resize(size, Image.Resampling.BILINEAR)
-    return np.asarray(grey) > 127
+    greyscale = Image.fromarray(mask.astype(np.uint8) * 255).resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(greyscale) > 127
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,12 @@ class PackedMask:
 
 
 def pack_mask(mask: Mask | None) -> PackedMask | None:
-    """Return None where there is no subject."""
+    """Pack a boolean mask (H, W) into bits; return None if `mask` is None or empty."""
     return None if mask is None else pack_masks(mask[None])[0]
 
 
 def pack_masks(masks: NDArray[np.bool_]) -> list[PackedMask | None]:
-    """Pack masks (B, H, W). An empty one gives None."""
+    """Pack boolean masks (B, H, W) into bits; an empty mask gives None."""
     columns, rows = masks.any(axis=1), masks.any(axis=2)
     starts = [lines.argmax(1) / lines.shape[1] for lines in (columns, rows)]
     ends = [
@@ -43,9 +43,9 @@ def pack_masks(masks: NDArray[np.bool_]) -> list[PackedMask | None]:
     packed = np.packbits(masks.reshape(len(masks), -1), axis=1)
     return [
         PackedMask(box, shape, base64.b64encode(zlib.compress(bits, 1)).decode())
-        if any_set
+        if has_pixels
         else None
-        for box, bits, any_set in zip(boxes, packed, rows.any(1).tolist(), strict=True)
+        for box, bits, has_pixels in zip(boxes, packed, rows.any(1).tolist(), strict=True)
     ]
 
 

@@ -30,7 +30,7 @@ DEPTH_RANGES = {
     31: range(1 << 29, 1 << 31),
     32: range(1 << 31, 1 << 32),
 }
-MAX_ASPECT = 16
+MAX_ASPECT_RATIO = 16
 FLOAT_OVERSHOOT = 0.1  # Resampling leaves float samples slightly outside their range.
 MIN_BYTE_SCALE_PEAK = 16
 # Below this, floats over 255 are more likely brightened 8-bit samples than 10- or 12-bit samples.
@@ -38,10 +38,13 @@ MIN_DEEP_FLOAT_PEAK = DEPTH_RANGES[16].start
 
 
 def convert_to_rgb(image: Image.Image, *, upright: bool, background: str | None) -> Image.Image:
-    """Return a copy. Transparency is composited on `background`, or dropped if that is None."""
+    """Return an 8-bit RGB copy, rotated by its EXIF orientation if `upright`.
+
+    Transparency is composited on `background`, or dropped if `background` is None.
+    """
     transposition = TRANSPOSITIONS.get(get_orientation(image)) if upright else None
     if has_high_bit_depth(image):
-        converted = _scale_to_bytes(image, background)
+        converted = _scale_to_8_bits(image, background)
     elif background and image.has_transparency_data:
         canvas = Image.new("RGBA", image.size, background)
         converted = Image.alpha_composite(canvas, image.convert("RGBA"))
@@ -58,9 +61,12 @@ def resize_image(image: Image.Image, size: int) -> NDArray[np.uint8]:
 
 
 def clamp_aspect_ratio(image: Image.Image) -> Image.Image:
-    """Limit the longer side, which a processor that fixes the shorter one would make huge."""
-    longest = MAX_ASPECT * min(image.size)
-    return image.resize((min(image.width, longest), min(image.height, longest)))
+    """Resize `image` so that its aspect ratio is at most MAX_ASPECT_RATIO.
+
+    A processor that scales the shorter side to a fixed length would otherwise exhaust memory.
+    """
+    max_side = MAX_ASPECT_RATIO * min(image.size)
+    return image.resize((min(image.width, max_side), min(image.height, max_side)))
 
 
 def has_high_bit_depth(image: Image.Image) -> bool:
@@ -75,31 +81,33 @@ def get_orientation(image: Image.Image) -> int:
     return 1
 
 
-def _scale_to_bytes(image: Image.Image, background: str | None) -> Image.Image:
+def _scale_to_8_bits(image: Image.Image, background: str | None) -> Image.Image:
     samples = np.asarray(image)
     tags = getattr(image, "tag_v2", {})
     if tags and image.mode == "I" and tags.get(ExifTags.Base.SampleFormat, (1,)) == (1,):
         samples = samples.view(np.uint32)  # Pillow reads unsigned 32-bit TIFF samples as signed.
-    low, peak = float(samples.min()), float(samples.max())
+    minimum, maximum = float(samples.min()), float(samples.max())
     scaled: NDArray[Any] | None = None
     if image.mode == "F":
-        full_scale = 255 if peak >= MIN_BYTE_SCALE_PEAK else 1
+        full_scale = 255 if maximum >= MIN_BYTE_SCALE_PEAK else 1
         margin = FLOAT_OVERSHOOT * full_scale
-        if -margin <= low <= peak <= full_scale + margin:
+        if -margin <= minimum <= maximum <= full_scale + margin:
             scaled = (samples * (255 / full_scale)).round().clip(0, 255)
     if (
         scaled is None
-        and 0 <= low <= peak < 1 << 32
-        and (image.mode != "F" or peak >= MIN_DEEP_FLOAT_PEAK)
+        and 0 <= minimum <= maximum < 1 << 32
+        and (image.mode != "F" or maximum >= MIN_DEEP_FLOAT_PEAK)
     ):
-        depth = next((bits for bits, peaks in DEPTH_RANGES.items() if int(peak) in peaks), None)
+        depth = next(
+            (bits for bits, maxima in DEPTH_RANGES.items() if int(maximum) in maxima), None
+        )
         if tags.get(ExifTags.Base.BitsPerSample) == (12,):
             depth = 12
         scaled = None if depth is None else samples.astype(np.uint32) >> (depth - 8)
     if scaled is None:
         raise ValueError(
-            f"its samples run from {low:g} to {peak:g}, so their full range is ambiguous. Save "
-            "it with 8 bits a channel"
+            f"its samples run from {minimum:g} to {maximum:g}, so their full range is ambiguous. "
+            "Save it with 8 bits a channel"
         )
     converted = Image.fromarray(scaled.astype(np.uint8))
     if background and "transparency" in image.info:

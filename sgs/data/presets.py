@@ -21,7 +21,7 @@ class Preset:
 
     columns: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
-    signature: frozenset[str] = frozenset()  # Fields by which a refusal can suggest the preset.
+    signature: frozenset[str] = frozenset()  # Fields that identify the preset in a hint.
     metadata_directory: str | None = None  # The metadata's directory under the image root.
     expand_rows: Callable[[list[LocatedRow], Path], list[LocatedRow]] | None = None
 
@@ -65,7 +65,7 @@ def _join_visual_news(rows: list[LocatedRow], root: Path) -> list[LocatedRow]:
 
 
 def _add_verite_ids(rows: list[LocatedRow], _: Path) -> list[LocatedRow]:
-    """The pairs of one fact check share the number in `true_7.jpg` and `false_7.jpg`."""
+    """Set each `id` to the fact check's number, as in `true_7.jpg` and `false_7.jpg`."""
 
     def add_id(row: Any) -> Any:
         path = row.get("image_path") if isinstance(row, dict) else None
@@ -76,7 +76,7 @@ def _add_verite_ids(rows: list[LocatedRow], _: Path) -> list[LocatedRow]:
 
 
 def _expand_cosmos_rows(rows: list[LocatedRow], _: Path) -> list[LocatedRow]:
-    """A train or val row lists unlabelled captions under `articles`: each becomes a row."""
+    """Expand each train or val row into one unlabelled row for each caption in `articles`."""
     expanded: list[LocatedRow] = []
     for location, row in rows:
         if not isinstance(row, dict):

@@ -148,6 +148,7 @@ def _resolve_image_path(image: str, root: str, dataset: Dataset) -> str:
 
 
 def check_caption(text: Any) -> str:
+    """Return `text` as a valid Unicode caption, which is empty if `text` is missing."""
     if not isinstance(text, str):
         if is_missing(text):
             return ""
@@ -228,12 +229,14 @@ def _parse_words(value: Any) -> tuple[int, ...]:
 
 
 def _check_words(words: tuple[int, ...], text: str, dataset: Dataset) -> None:
-    count = len(text.split())
-    if max(words) >= count and dataset in DGM4_LABEL_DATASETS:
+    word_count = len(text.split())
+    if max(words) >= word_count and dataset in DGM4_LABEL_DATASETS:
         # DGM4's indices count the tokenizer's words, which also end at marks and CJK characters.
-        count = max(count, len(re.findall(r"[^\W_\u3400-\u9fff]+|[^\s,.'!?\"()*#:;~/-]", text)))
-    if max(words) >= count:
+        word_count = max(
+            word_count, len(re.findall(r"[^\W_\u3400-\u9fff]+|[^\s,.'!?\"()*#:;~/-]", text))
+        )
+    if max(words) >= word_count:
         raise InputError(
-            f"fake_text_pos {max(words)} is out of range: the caption has {count} words, counted "
-            "from 0. Correct it, or set `check_labels=false` to ignore such indices."
+            f"fake_text_pos {max(words)} is out of range: the caption has {word_count} words, "
+            "counted from 0. Correct it, or set `check_labels=false` to ignore such indices."
         )

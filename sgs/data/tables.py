@@ -29,7 +29,7 @@ LocatedRow = tuple[str, Any]
 
 
 class MissingColumnsError(InputError):
-    """A CSV has no header with the required columns. `found` are those of its likeliest header."""
+    """A CSV has no header with the required columns. `found` lists its likeliest header."""
 
     found: Sequence[str] = ()
 
@@ -113,12 +113,14 @@ def _get_annotations(document: dict[str, Any]) -> list[Any]:
 
 
 def parse_json_lines(lines: Iterable[str], path: Path) -> Iterator[LocatedRow]:
-    for number, line in enumerate(lines, start=1):
+    for line_number, line in enumerate(lines, start=1):
         if line.strip():
             try:
-                yield f"line {number}", _decode_json(line)
+                yield f"line {line_number}", _decode_json(line)
             except json.JSONDecodeError as error:
-                raise InputError(f"{path}, line {number} {_format_json_error(error)}") from error
+                raise InputError(
+                    f"{path}, line {line_number} {_format_json_error(error)}"
+                ) from error
 
 
 def _decode_json(text: str) -> Any:
@@ -151,8 +153,8 @@ def _normalize_keys(row: Any) -> Any:
 
 
 def _parse_csv(text: str, path: Path, columns: Collection[str]) -> Iterator[LocatedRow]:
-    delimiter, skipped = _find_header(text, path, columns)
-    lines = list(islice(io.StringIO(text), skipped, None))
+    delimiter, header_offset = _find_header(text, path, columns)
+    lines = list(islice(io.StringIO(text), header_offset, None))
     quoting: Any = csv.QUOTE_NONE if _is_unquoted_tsv(lines, delimiter) else csv.QUOTE_MINIMAL
     reader = csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
@@ -161,27 +163,30 @@ def _parse_csv(text: str, path: Path, columns: Collection[str]) -> Iterator[Loca
     embedded_row = re.compile(rf"(?im)(^|{separator})\S+{IMAGE_SUFFIX} *({separator}|$)")
     try:
         header = [normalize_column_name(name) for name in next(reader)]
-        if twice := [name for name in header if name and header.count(name) > 1]:
-            raise InputError(f"{path} has two columns named {twice[0]!r}. Remove one.")
+        if duplicates := [name for name in header if name and header.count(name) > 1]:
+            raise InputError(f"{path} has two columns named {duplicates[0]!r}. Remove one.")
         for cells in reader:
-            where = f"line {skipped + reader.line_num}"
+            location = f"line {header_offset + reader.line_num}"
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise InputError(
-                    f"{path}, {where} has more cells than the header. Put quotes around any cell "
-                    f"that contains {delimiter!r}."
+                    f"{path}, {location} has more cells than the header. Put quotes around any "
+                    f"cell that contains {delimiter!r}."
                 )
             if any("\n" in c and delimiter in c and embedded_row.search(c) for c in cells):
                 raise InputError(
-                    f"{path}, {where} ends a quoted cell that contains other rows. Put quotes "
+                    f"{path}, {location} ends a quoted cell that contains other rows. Put quotes "
                     'around any cell that starts with ", and double each " inside it.'
                 )
             if (
                 any(cell.strip() for cell in cells)
                 and list(map(normalize_column_name, cells)) != header
             ):
-                yield where, {key: cell.strip() for key, cell in zip(header, cells, strict=False)}
+                yield (
+                    location,
+                    {key: cell.strip() for key, cell in zip(header, cells, strict=False)},
+                )
     except csv.Error as error:
-        raise InputError(f"{path}, line {skipped + reader.line_num}: {error}.") from error
+        raise InputError(f"{path}, line {header_offset + reader.line_num}: {error}.") from error
 
 
 def _is_unquoted_tsv(lines: list[str], delimiter: str) -> bool:
@@ -202,13 +207,13 @@ def _is_unquoted_tsv(lines: list[str], delimiter: str) -> bool:
 def _find_header(text: str, path: Path, columns: Collection[str]) -> tuple[str, int]:
     """Return the delimiter, and the number of lines above the header."""
     found: list[str] = []
-    for number, line in enumerate(islice(io.StringIO(text), HEADER_SEARCH_LINES)):
+    for line_index, line in enumerate(islice(io.StringIO(text), HEADER_SEARCH_LINES)):
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             names = [
                 normalize_column_name(cell.strip().strip('"')) for cell in line.split(delimiter)
             ]
             if set(names).issuperset(columns):
-                return delimiter, number
+                return delimiter, line_index
             if sum(map(bool, found)) < 2 and sum(map(bool, names)) > sum(map(bool, found)):
                 found = names  # The first line with several cells; a title has one.
     error = MissingColumnsError(

@@ -16,7 +16,7 @@ def directory(tmp_path):
     return tmp_path
 
 
-def write(path, data):
+def write_json(path, data):
     path.write_text(json.dumps(data))
     return path
 
@@ -42,12 +42,12 @@ def test_both_forms_give_the_same_photo(directory):
             {"image_id": 7, "category_id": 2, "segmentation": [[0, 0, 5, 0, 5, 5]]},
         ],
     }
-    captions = write(
+    captions = write_json(
         directory / "c.json", {"annotations": [{"image_id": 7, "caption": "Two people\n"}]}
     )
     for (photo,) in (
-        read_coco(write(directory / "index.jsonl", row)),
-        read_coco(write(directory / "i.json", instances), captions=captions),
+        read_coco(write_json(directory / "index.jsonl", row)),
+        read_coco(write_json(directory / "i.json", instances), captions=captions),
     ):
         assert photo.captions == ("Two people",)
         assert (
@@ -63,8 +63,8 @@ def test_both_forms_give_the_same_photo(directory):
 
 
 def test_an_unannotated_photo_is_not_one_without_people(directory):
-    (unannotated,) = read_coco(write(directory / "a.jsonl", {"image": "a.jpg"}))
-    (empty,) = read_coco(write(directory / "b.jsonl", {"image": "a.jpg", "people": []}))
+    (unannotated,) = read_coco(write_json(directory / "a.jsonl", {"image": "a.jpg"}))
+    (empty,) = read_coco(write_json(directory / "b.jsonl", {"image": "a.jpg", "people": []}))
     assert (unannotated.outlines, empty.outlines) == (None, ())
 
 
@@ -77,4 +77,4 @@ def test_an_unannotated_photo_is_not_one_without_people(directory):
 )
 def test_bad_files_are_refused_with_the_cause(directory, name, data, message):
     with pytest.raises(InputError, match=message):
-        read_coco(write(directory / name, data))
+        read_coco(write_json(directory / name, data))

@@ -23,11 +23,11 @@ def test_paste_keeps_the_subject_in_place_and_replaces_the_rest(mask):
     np.testing.assert_array_equal(image, np.where(mask[..., None], RED, BLUE))
 
 
-def test_paste_refuses_an_empty_or_misfitting_mask(mask):
+def test_paste_refuses_an_empty_mask_or_one_of_another_size(mask):
     photo = Image.new("RGB", (300, 200))
-    for wrong in (mask & False, mask.T):
+    for invalid_mask in (mask & False, mask.T):
         with pytest.raises(InputError, match="mask"):
-            paste_subject(photo, wrong, photo)
+            paste_subject(photo, invalid_mask, photo)
 
 
 def test_a_moved_subject_keeps_its_pixels_and_the_side_that_the_frame_cuts(mask):
@@ -39,7 +39,7 @@ def test_a_moved_subject_keeps_its_pixels_and_the_side_that_the_frame_cuts(mask)
     assert np.array_equal(move_subject(photo, mask, 0.5, (1, 0))[1], mask)
 
 
-def test_erase_leaves_no_trace_of_the_subject(mask):
+def test_erase_replaces_every_subject_pixel(mask):
     photo = Image.fromarray(np.where(mask[..., None], RED, BLUE).astype(np.uint8))
     assert (np.asarray(erase_region(photo, mask)) == BLUE).all()
 
@@ -47,7 +47,7 @@ def test_erase_leaves_no_trace_of_the_subject(mask):
 @pytest.mark.parametrize("name", DEGRADATIONS)
 def test_degradations_change_the_photo_but_not_its_shape_or_brightness(name):
     photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 400, 3), np.uint8))
-    worn = DEGRADATIONS[name](photo, 0.5)
-    assert (worn.mode, worn.width / worn.height) == ("RGB", 2)
-    assert worn.tobytes() != photo.tobytes()
-    assert np.mean(worn) == pytest.approx(np.mean(photo), abs=2)
+    degraded = DEGRADATIONS[name](photo, 0.5)
+    assert (degraded.mode, degraded.width / degraded.height) == ("RGB", 2)
+    assert degraded.tobytes() != photo.tobytes()
+    assert np.mean(degraded) == pytest.approx(np.mean(photo), abs=2)

@@ -10,26 +10,26 @@ from sgs.data.crops.pairs import read_pairs
 
 
 @pytest.fixture
-def pairs(tmp_path, monkeypatch):
+def list_pairs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for side in ("fg", "bg"):
         Path(side).mkdir()
         for name in ("007.JPG", "7.png", "7_2.png", "v.2.png", "a[1].webp", "notes.txt"):
             Path(side, name).touch()
 
-    def read(name=None, text=""):
+    def read_pair_names(name=None, text=""):
         if name:
             Path(name).write_text(text)
         actual = read_pairs(Path("fg"), Path("bg"), name and Path(name))
         return [(pair.id, None if pair.error else pair.fg.name) for pair in actual]
 
-    return read
+    return read_pair_names
 
 
-def test_stems_pair_in_order_and_orphans_are_errors(pairs):
+def test_stems_pair_in_order_and_unpaired_files_are_errors(list_pairs):
     Path("bg/lone.png").touch()
     Path("fg/7_2.bmp").touch()
-    assert pairs() == [
+    assert list_pairs() == [
         ("007", "007.JPG"),
         ("7", "7.png"),
         ("7_2", None),
@@ -47,25 +47,30 @@ def test_stems_pair_in_order_and_orphans_are_errors(pairs):
         ("a.jsonl", '{"id": "007"}\n{"id": 7}\n"v"\n{"id": "../fg/7"}\n'),
     ],
 )
-def test_ids_are_neither_patterns_nor_paths(pairs, name, text):
-    assert pairs(name, text) == [("007", "007.JPG"), ("7", "7.png"), ("v", None), ("../fg/7", None)]
+def test_ids_are_neither_patterns_nor_paths(list_pairs, name, text):
+    assert list_pairs(name, text) == [
+        ("007", "007.JPG"),
+        ("7", "7.png"),
+        ("v", None),
+        ("../fg/7", None),
+    ]
 
 
-def test_a_repeated_id_never_takes_another_photos_crop(pairs):
+def test_a_repeated_id_never_takes_another_photos_crop(list_pairs):
     rows = json.dumps([{"id": 7, "image": image} for image in "abca"])
-    assert [name for _, name in pairs("a.json", rows)] == ["7.png", "7_2.png", None, "7.png"]
+    assert [name for _, name in list_pairs("a.json", rows)] == ["7.png", "7_2.png", None, "7.png"]
 
 
 @pytest.mark.parametrize("header", ["id,fg,bg", "ID;FG;BG", "Id\tFg\tBg"])
-def test_a_table_gives_paths(pairs, tmp_path, header):
+def test_a_table_gives_paths(list_pairs, tmp_path, header):
     lines = ["007,007.JPG,007.JPG", f"8,{tmp_path}/bg/7.png,7.png", "9,7.png,"]
     text = "\n".join([header, *(line.replace(",", header[2]) for line in lines)])
-    assert pairs("a.csv", text) == [("007", "007.JPG"), ("8", "7.png"), ("9", None)]
+    assert list_pairs("a.csv", text) == [("007", "007.JPG"), ("8", "7.png"), ("9", None)]
 
 
-def test_nothing_to_pair_is_an_error(pairs):
+def test_nothing_to_pair_is_an_error(list_pairs):
     with pytest.raises(InputError, match="lists no pairs"):
-        pairs("a.csv", "id,fg,bg\n")
+        list_pairs("a.csv", "id,fg,bg\n")
 
 
 def test_repeats_do_not_take_other_ids_names():
@@ -81,10 +86,8 @@ def test_repeats_do_not_take_other_ids_names():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_names_are_distinct_and_stay_in_their_directory(seed):
-    pick = random.Random(seed)
-    ids = [
-        "".join(pick.choices("aA_2./\\\0", k=pick.choice([0, 1, 2, 3, 400]))) for _ in range(200)
-    ]
+    rng = random.Random(seed)
+    ids = ["".join(rng.choices("aA_2./\\\0", k=rng.choice([0, 1, 2, 3, 400]))) for _ in range(200)]
     names = assign_file_names(ids)
     assert len({name.lower() for name in names}) == len(ids)
     assert all(Path(name).name == name and name[0] != "." and len(name) < 230 for name in names)

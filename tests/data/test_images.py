@@ -26,16 +26,16 @@ from sgs.data.swaps.sources import list_directory_sources
         *[("CMYK", "a.JPG"), ("RGB", "a.webp"), ("I;16", "a.tif"), ("RGB", "no-suffix.txt")],
     ],
 )
-def test_every_mode_gives_the_same_picture(tmp_path, photos, mode, name):
+def test_every_mode_gives_the_same_pixels(tmp_path, photos, mode, name):
     grey = photos["camera"].convert("L")
-    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
-    saved = deep if mode == "I;16" else grey.convert(mode)
+    sixteen_bit = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    saved = sixteen_bit if mode == "I;16" else grey.convert(mode)
     saved.save(tmp_path / name, format="PNG" if name.endswith("txt") else None, quality=95)
     difference = np.asarray(decode_image(tmp_path / name).image) - np.float32(photos["camera"])
     assert np.abs(difference).mean() < 2
 
 
-def test_exif_orientation_is_honoured_unless_dgm4_says_not(tmp_path, photos):
+def test_exif_orientation_is_applied_only_if_upright(tmp_path, photos):
     exif = Image.Exif()
     exif[274] = 6
     photos["coffee"].save(tmp_path / "a.jpg", exif=exif)
@@ -48,14 +48,16 @@ def test_exif_orientation_is_honoured_unless_dgm4_says_not(tmp_path, photos):
 def test_a_truncated_jpeg_is_detected_in_every_thread(
     tmp_path, photos, monkeypatch, load_truncated, progressive
 ):
-    photos["coffee"].save(whole := tmp_path / "a.jpg", progressive=progressive)
-    (path := tmp_path / "b.jpg").write_bytes(whole.read_bytes()[:20_000])
+    photos["coffee"].save(complete_path := tmp_path / "a.jpg", progressive=progressive)
+    (path := tmp_path / "b.jpg").write_bytes(complete_path.read_bytes()[:20_000])
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     expected = Image.open(path).tobytes()
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", load_truncated)
     filters = list(warnings.filters)
     with ThreadPoolExecutor(8) as pool:
-        decoded = list(pool.map(partial(decode_image, allow_truncated=True), [path, whole] * 20))
+        decoded = list(
+            pool.map(partial(decode_image, allow_truncated=True), [path, complete_path] * 20)
+        )
     assert [photo.truncated for photo in decoded] == [True, False] * 20
     assert decoded[0].image.tobytes() == expected
     assert (load_truncated, filters) == (ImageFile.LOAD_TRUNCATED_IMAGES, warnings.filters)
@@ -130,7 +132,7 @@ def test_a_png_with_unreadable_metadata_is_decoded(tmp_path, photos, metadata):
 @pytest.mark.parametrize("suffix", ["avif", "jpg", "png", "tif", "webp", "gif"])
 def test_a_damaged_file_decodes_or_raises_input_error(tmp_path, photos, suffix):
     photos["coffee"].resize((48, 32)).save(path := tmp_path / f"a.{suffix}")
-    original, random, failures = np.fromfile(path, "u1"), np.random.default_rng(0), 0
+    original, random, failure_count = np.fromfile(path, "u1"), np.random.default_rng(0), 0
     for _ in range(60):
         damaged = original.copy()
         damaged[random.integers(min(400, len(damaged)), size=4)] = random.integers(256, size=4)
@@ -138,8 +140,8 @@ def test_a_damaged_file_decodes_or_raises_input_error(tmp_path, photos, suffix):
         try:
             assert decode_image(path).image.mode == "RGB"
         except InputError:
-            failures += 1
-    assert failures > 0
+            failure_count += 1
+    assert failure_count > 0
 
 
 def test_a_closed_image_is_an_input_error(tmp_path, photos):
@@ -180,21 +182,28 @@ def test_unreadable_files(tmp_path, content, message):
 
 def test_every_reader_of_a_directory_skips_what_is_hidden(tmp_path, tiny, capsys, monkeypatch):
     directory = tmp_path / ".hidden but asked for"
-    shown = ["a.JPG", "album.png/b.c.png"]
-    for name in (*shown, "._a.jpg", "album.png/._b.png", ".git/c.png", "x/.cache/y/d.png", "e.txt"):
+    expected_names = ["a.JPG", "album.png/b.c.png"]
+    for name in (
+        *expected_names,
+        "._a.jpg",
+        "album.png/._b.png",
+        ".git/c.png",
+        "x/.cache/y/d.png",
+        "e.txt",
+    ):
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8)).save(directory / name, "PNG")
     assert [source.path for source in list_directory_sources(directory)] == [
-        directory / name for name in shown
+        directory / name for name in expected_names
     ]
     assert list(ImageDirectory(directory, nested=True).files) == ["a", "album.png/b.c"]
     assert list(ImageDirectory(directory).files) == ["a"]
     keys = ["--config", "hammer", *(f"{key}={value}" for key, value in tiny.items())]
     assert main(["predict", "--image", str(directory), "--json", *keys]) == 0
     rows = map(json.loads, capsys.readouterr().out.splitlines())
-    assert [Path(row["image"]) for row in rows] == [directory / name for name in shown]
+    assert [Path(row["image"]) for row in rows] == [directory / name for name in expected_names]
     monkeypatch.chdir(directory / "x")
-    assert list_images(Path("..")) == [Path("..", name) for name in shown]
+    assert list_images(Path("..")) == [Path("..", name) for name in expected_names]
     assert list_images(Path()) == []
 
 

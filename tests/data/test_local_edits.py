@@ -17,48 +17,48 @@ from sgs.data.records import read_records
 FACE = FACES["astronaut"]
 
 
-def keypoints(face):
+def build_keypoints(face):
     return np.pad(face.points, ((0, 0), (0, 1)), constant_values=2).ravel().tolist()
 
 
 @pytest.fixture
-def album(photos, tmp_path):
+def annotated_photos(photos, tmp_path):
     """24 photos of a face, whose captions name their photo."""
     small, face = photos["astronaut"].resize((160, 160)), Face(FACE.points * 160 / 512)
-    for number in range(24):
-        small.save(tmp_path / f"{number}.png")
+    for index in range(24):
+        small.save(tmp_path / f"{index}.png")
     return [
         AnnotatedImage(
-            tmp_path / f"{n}.png", (f"A woman in photo {n}",), keypoints=(keypoints(face),)
+            tmp_path / f"{n}.png", (f"A woman in photo {n}",), keypoints=(build_keypoints(face),)
         )
         for n in range(24)
     ]
 
 
-def test_splits_share_no_photo_or_caption_and_have_every_type(album, tmp_path):
-    counts = write_local_edits(album, tmp_path / "out")
-    seen = set()
+def test_splits_share_no_photo_or_caption_and_have_every_type(annotated_photos, tmp_path):
+    counts = write_local_edits(annotated_photos, tmp_path / "out")
+    seen_ids = set()
     for split, count in counts.items():
         records = read_records(DataConfig(val_file=[tmp_path / f"out/{split}.json"]))
-        own = {record.id for record in records}
+        split_ids = {record.id for record in records}
         assert len(records) == count
-        assert own.isdisjoint(seen)
-        seen |= own
+        assert split_ids.isdisjoint(seen_ids)
+        seen_ids |= split_ids
         assert {part for r in records for part in r.fake_cls.split("&")} == {"orig", *TYPES}
         for record in records:
             source = record.text.split()[-1]
-            assert source in own
+            assert source in split_ids
             assert (source != record.id) == ("text_swap" in record.fake_cls)
             assert bool(record.box) == ("face" in record.fake_cls)
             assert bool(record.word_positions) == ("text" in record.fake_cls)
-    assert len(seen) == len(album)
+    assert len(seen_ids) == len(annotated_photos)
 
 
-def test_too_few_faces_and_a_used_directory_are_refused(album, tmp_path):
+def test_too_few_faces_and_a_used_directory_are_refused(annotated_photos, tmp_path):
     with pytest.raises(InputError, match="Only 3 captioned photos"):
-        write_local_edits(album[:3], tmp_path / "out")
+        write_local_edits(annotated_photos[:3], tmp_path / "out")
     with pytest.raises(InputError, match="not empty"):
-        write_local_edits(album, tmp_path)
+        write_local_edits(annotated_photos, tmp_path)
 
 
 @pytest.mark.parametrize("shift", [(0, 0), (-195, -90), (255, 370)])
@@ -75,9 +75,9 @@ def test_face_edits_change_the_box_and_nothing_else(photos, shift):
 
 
 def test_only_visible_upright_faces_count():
-    assert Face.from_keypoints(keypoints(FACE)).width == pytest.approx(101, abs=1)
-    assert Face.from_keypoints(keypoints(FACE.mirror_horizontally(512))) is not None
-    assert Face.from_keypoints(keypoints(Face(-FACE.points))) is None
+    assert Face.from_keypoints(build_keypoints(FACE)).width == pytest.approx(101, abs=1)
+    assert Face.from_keypoints(build_keypoints(FACE.mirror_horizontally(512))) is not None
+    assert Face.from_keypoints(build_keypoints(Face(-FACE.points))) is None
     assert Face.from_keypoints([0] * 51) is None
     assert Face.from_keypoints([]) is None
 
@@ -88,11 +88,11 @@ def test_caption_edits_mark_what_changed():
         text, (position,) = change_sentiment("An old man reads.", rng)
         words = text.split()
         assert words[:position] + words[position + 1 :] == ["An", "old", "man", "reads."]
-        article, mood, _ = change_sentiment("A happy dog", rng).text.split()
-        assert mood != "happy"
-        assert article == ("An" if mood[0] in "aeiou" else "A")
-    swap = CaptionSwapper([["A man reads"], ["The man skis"], ["A cat naps"]])
-    assert swap(0, "A man reads", rng) == ("The man skis", [0, 2])
+        article, sentiment_word, _ = change_sentiment("A happy dog", rng).text.split()
+        assert sentiment_word != "happy"
+        assert article == ("An" if sentiment_word[0] in "aeiou" else "A")
+    swap_caption = CaptionSwapper([["A man reads"], ["The man skis"], ["A cat naps"]])
+    assert swap_caption(0, "A man reads", rng) == ("The man skis", [0, 2])
 
 
 def test_the_demo_has_every_class_and_is_the_same_each_time(tmp_path):

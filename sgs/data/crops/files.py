@@ -1,4 +1,4 @@
-"""How crop files are named, listed and found."""
+"""Name and find crop files, and read and write their manifest."""
 
 import json
 import re
@@ -19,19 +19,21 @@ MAX_NAME_BYTES = 200
 
 
 def assign_file_names(ids: Sequence[str]) -> list[str]:
-    """Return a distinct, harmless file stem for each id: `7`, then `7_2` for its first repeat."""
-    plain = [_sanitize_name(identifier) for identifier in ids]
+    """Return a distinct, path-safe file stem for each id: `7`, then `7_2` for its first repeat."""
+    stems = [_sanitize_name(identifier) for identifier in ids]
     # Ids that are valid names are kept. Case is ignored, as some file systems ignore it.
-    reserved = {name.casefold() for name, given in zip(plain, ids, strict=True) if name == given}
-    taken: set[str] = set()
-    repeats: Counter[str] = Counter()
+    reserved = {
+        name.casefold() for name, record_id in zip(stems, ids, strict=True) if name == record_id
+    }
+    used_names: set[str] = set()
+    repeat_counts: Counter[str] = Counter()
     names = []
-    for stem, given in zip(plain, ids, strict=True):
+    for stem, record_id in zip(stems, ids, strict=True):
         name = stem
-        while name.casefold() in taken or (name != given and name.casefold() in reserved):
-            repeats[stem] += 1
-            name = f"{stem}_{repeats[stem] + 1}"
-        taken.add(name.casefold())
+        while name.casefold() in used_names or (name != record_id and name.casefold() in reserved):
+            repeat_counts[stem] += 1
+            name = f"{stem}_{repeat_counts[stem] + 1}"
+        used_names.add(name.casefold())
         names.append(name)
     return names
 
@@ -58,8 +60,8 @@ class ImageDirectory:
         if not files:
             raise InputError(f"{self.path} has no picture named {name!r}.")
         if len(files) > 1:
-            both = " and ".join(sorted(file.name for file in files))
-            raise InputError(f"{self.path} has both {both}; remove one.")
+            file_names = " and ".join(sorted(file.name for file in files))
+            raise InputError(f"{self.path} has both {file_names}; remove one.")
         return files[0]
 
 

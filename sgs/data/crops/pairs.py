@@ -13,7 +13,7 @@ SIDES = ("fg", "bg")
 
 @dataclass(frozen=True)
 class Pair:
-    """A pair that cannot be used has an `error`, and may lack a path."""
+    """The paths of a foreground and a background crop. With an `error`, either may be None."""
 
     id: str
     fg: Path | None = None
@@ -27,7 +27,7 @@ def read_pairs(fg_dir: Path | None, bg_dir: Path | None, data: Path | None) -> l
     if any(isinstance(row, dict) and row.keys() & SIDES for _, row in rows):
         assert data is not None
         directories = (fg_dir or data.parent, bg_dir or data.parent)
-        return [_parse_pair(where, row, directories) for where, row in rows]
+        return [_parse_pair(location, row, directories) for location, row in rows]
     if data and not rows:
         raise InputError(f"{data} lists no pairs.")
     if fg_dir is None or bg_dir is None:
@@ -40,7 +40,7 @@ def read_pairs(fg_dir: Path | None, bg_dir: Path | None, data: Path | None) -> l
     return [_find_pair(stem, stem, fg, bg) for stem in stems]
 
 
-def _parse_pair(where: str, row: Any, directories: tuple[Path, Path]) -> Pair:
+def _parse_pair(location: str, row: Any, directories: tuple[Path, Path]) -> Pair:
     cells = row if isinstance(row, dict) else {}
     paths: list[Path | None] = []
     problems = []
@@ -49,25 +49,27 @@ def _parse_pair(where: str, row: Any, directories: tuple[Path, Path]) -> Pair:
             paths.append((directory / cell.replace("\\", "/")).absolute())
         else:
             paths.append(None)
-            problems.append(f"{where} has no {side} path.")
+            problems.append(f"{location} has no {side} path.")
     return Pair(_get_id(cells) or "", paths[0], paths[1], " ".join(problems) or None)
 
 
 def _find_pairs_by_id(rows: list[LocatedRow], fg: ImageDirectory, bg: ImageDirectory) -> list[Pair]:
-    """Repeated and unsafe ids are looked up under the names that `sgs make_crops` gives them."""
+    """Find each row's pair under the file stem that `sgs make_crops` assigns to its id."""
     images = [row.get("image") if isinstance(row, dict) else None for _, row in rows]
-    # As everywhere, a record's id defaults to its index.
+    # As in `parse_record`, a record's id defaults to its index.
     ids = [_get_id(row) or (str(n) if images[n] else "") for n, (_, row) in enumerate(rows)]
     first_images: dict[str, Any] = {}
     pairs = []
-    for (where, _), given, image, name in zip(
+    for (location, _), record_id, image, name in zip(
         rows, ids, images, assign_file_names(ids), strict=True
     ):
         # Fall back to the id's own file, unless it was cut from another photo with that id.
-        if first_images.setdefault(given, image) == image and name not in fg.files:
-            name = given
+        if first_images.setdefault(record_id, image) == image and name not in fg.files:
+            name = record_id
         pairs.append(
-            _find_pair(given, name, fg, bg) if given else Pair("", error=f"{where} has no id.")
+            _find_pair(record_id, name, fg, bg)
+            if record_id
+            else Pair("", error=f"{location} has no id.")
         )
     return pairs
 

@@ -1,4 +1,4 @@
-"""Stand-ins for DGM4's two caption manipulations."""
+"""Approximate DGM4's two caption manipulations, `text_swap` and `text_attribute`."""
 
 import string
 from collections import defaultdict
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sgs.data.edits.words import SUBJECTS, Edit, replace_caption
+from sgs.data.edits.words import SUBJECTS, CaptionEdit, replace_caption
 
-PEOPLE = {"person", "people"}.union(*SUBJECTS)
+PERSON_WORDS = {"person", "people"}.union(*SUBJECTS)
 POSITIVE_WORDS = (
     "happy smiling laughing cheerful joyful proud delighted excited friendly beautiful pretty cute "
     "nice lovely calm peaceful triumphant brave gentle clean"
@@ -24,43 +24,51 @@ class CaptionSwapper:
     """Finds another photo's caption about the same kind of person, as DGM4 keeps the name."""
 
     def __init__(self, captions: Sequence[Sequence[str]]) -> None:
-        """`captions` holds each photo's."""
+        """Index `captions`, which has one sequence of captions for each photo, by subject."""
         self._by_subject: dict[str | None, list[tuple[int, str]]] = defaultdict(list)
-        for photo, texts in enumerate(captions):
+        for photo_index, texts in enumerate(captions):
             for text in texts:
                 for subject in {None, _find_subject(text)}:
-                    self._by_subject[subject].append((photo, text))
+                    self._by_subject[subject].append((photo_index, text))
 
-    def __call__(self, photo: int, caption: str, rng: np.random.Generator) -> Edit:
+    def __call__(self, photo_index: int, caption: str, rng: np.random.Generator) -> CaptionEdit:
         subject = _find_subject(caption)
-        if all(owner == photo for owner, _ in self._by_subject[subject]):
+        if all(source_index == photo_index for source_index, _ in self._by_subject[subject]):
             subject = None
         candidates = self._by_subject[subject]
-        owner = photo
-        while owner == photo:
-            owner, text = candidates[rng.integers(len(candidates))]
+        source_index = photo_index
+        while source_index == photo_index:
+            source_index, text = candidates[rng.integers(len(candidates))]
         if subject is None:
             return replace_caption(text)
-        return Edit(
+        return CaptionEdit(
             text, [i for i, word in enumerate(_normalize_words(text)) if word != subject] or [0]
         )
 
 
-def change_sentiment(caption: str, rng: np.random.Generator) -> Edit:
+def change_sentiment(caption: str, rng: np.random.Generator) -> CaptionEdit:
     """Reverse a sentiment word, or else insert one before the subject."""
-    words, bare = caption.split(), _normalize_words(caption)
-    for mood, opposite in (SENTIMENTS, SENTIMENTS[::-1]):
-        if found := [i for i, word in enumerate(bare) if word in mood]:
-            position = found[0]
-            words[position] = words[position].lower().replace(bare[position], rng.choice(opposite))
+    words, normalized_words = caption.split(), _normalize_words(caption)
+    for sentiment_words, opposite_words in (SENTIMENTS, SENTIMENTS[::-1]):
+        if matches := [i for i, word in enumerate(normalized_words) if word in sentiment_words]:
+            position = matches[0]
+            words[position] = (
+                words[position]
+                .lower()
+                .replace(normalized_words[position], rng.choice(opposite_words))
+            )
             break
     else:
         subject = _find_subject(caption)
-        position = bare.index(subject) if subject else int(bare[0] in ("a", "an", "the", "two"))
+        position = (
+            normalized_words.index(subject)
+            if subject
+            else int(normalized_words[0] in ("a", "an", "the", "two"))
+        )
         words.insert(position, str(rng.choice(SENTIMENTS[rng.integers(2)])))
-    if position and bare[position - 1] in ("a", "an"):
+    if position and normalized_words[position - 1] in ("a", "an"):
         words[position - 1] = words[position - 1][0] + "n" * (words[position][0] in "aeiou")
-    return Edit(" ".join(words), [position])
+    return CaptionEdit(" ".join(words), [position])
 
 
 def _normalize_words(caption: str) -> list[str]:
@@ -68,4 +76,4 @@ def _normalize_words(caption: str) -> list[str]:
 
 
 def _find_subject(caption: str) -> str | None:
-    return next((word for word in _normalize_words(caption) if word in PEOPLE), None)
+    return next((word for word in _normalize_words(caption) if word in PERSON_WORDS), None)

@@ -15,33 +15,33 @@ from sgs.base.progress import show_progress_bar
 from sgs.data.coco import AnnotatedImage
 from sgs.data.edits.captions import CaptionSwapper, change_sentiment
 from sgs.data.edits.faces import Face, change_expression, swap_face
-from sgs.data.edits.words import Edit
+from sgs.data.edits.words import CaptionEdit
 from sgs.data.images import decode_image
 from sgs.data.record import PRISTINE
 from sgs.data.swaps.compositing import Box
 
-MIN_FACE = 14  # Pixels across. Training crops zoom in on faces this small.
-MIN_SCORED_FACE = 28  # In the held-out splits, which keep the whole frame: about one patch.
-HELD_OUT = {"test": 0.22, "val": 0.12}  # Shares of the photos that have such a face.
-MIN_PHOTOS = 20
-VIEWS = 4  # Of each training photo with a face.
-DONORS = 12  # A swap takes one of this many faces, the nearest in pose.
+MIN_TRAINING_FACE_WIDTH = 14  # In pixels. Training crops zoom in on faces this small.
+MIN_HELD_OUT_FACE_WIDTH = 28  # In pixels, about one patch; these photos are not cropped.
+HELD_OUT_FRACTIONS = {"test": 0.22, "val": 0.12}  # Of the photos with such a face.
+MIN_PHOTO_COUNT = 20
+VIEW_COUNT = 4  # Of each training photo with a face.
+DONOR_COUNT = 12  # A swap samples its donor from this many faces, the nearest in pose.
 JPEG_QUALITY = 90
 
-# For each picture, how many rows have a true caption, a swapped one and one with changed sentiment.
+# For each image, the number of rows whose caption is true, `text_swap` and `text_attribute`.
 # About half of the training rows are pristine, so that the model's own threshold is usable.
-TRAINING_ROWS = {PRISTINE: (10, 3, 1), "face_swap": (2, 1, 0), "face_attribute": (2, 0, 1)}
-FACELESS_ROWS = (10, 8, 2)
+TRAINING_ROW_COUNTS = {PRISTINE: (10, 3, 1), "face_swap": (2, 1, 0), "face_attribute": (2, 0, 1)}
+FACELESS_ROW_COUNTS = (10, 8, 2)
 # Near DGM4's proportions, where a third is pristine and half has an edited face.
-SCORED_ROWS = {PRISTINE: (5, 2, 1), "face_swap": (2, 1, 0), "face_attribute": (2, 0, 1)}
+HELD_OUT_ROW_COUNTS = {PRISTINE: (5, 2, 1), "face_swap": (2, 1, 0), "face_attribute": (2, 0, 1)}
 
 
 @dataclass(frozen=True)
 class EditedImage:
     name: str
     image: Image.Image
-    rows: tuple[int, int, int]
-    kind: str = PRISTINE
+    row_counts: tuple[int, int, int]
+    fake_cls: str = PRISTINE
     box: Box | tuple[()] = ()
 
 
@@ -54,18 +54,26 @@ def write_local_edits(
     rng = np.random.default_rng(seed)
     splits = split_photos(photos, rng)
     counts = {}
-    with show_progress_bar("Editing", sum(map(len, splits.values()))) as advance:
-        for split, members in splits.items():
-            editor, rows = _Editor(members, rng, training=split == "train"), []
-            for index, photo in enumerate(members):
-                for picture in editor.generate_images(index):
-                    name = f"images/{split}/{index}-{picture.name}.jpg"
-                    save_image(picture.image, directory / name)
+    with show_progress_bar("Editing", sum(map(len, splits.values()))) as advance_progress:
+        for split, split_members in splits.items():
+            editor, rows = _SplitEditor(split_members, rng, is_training=split == "train"), []
+            for index, photo in enumerate(split_members):
+                for edited_image in editor.generate_images(index):
+                    name = f"images/{split}/{index}-{edited_image.name}.jpg"
+                    save_image(edited_image.image, directory / name)
                     rows += [
-                        make_row(photo.path.stem, name, caption, [picture.kind, kind], picture.box)
-                        for kind, caption in editor.generate_captions(index, picture.rows)
+                        build_row(
+                            photo.path.stem,
+                            name,
+                            caption,
+                            [edited_image.fake_cls, fake_cls],
+                            edited_image.box,
+                        )
+                        for fake_cls, caption in editor.generate_captions(
+                            index, edited_image.row_counts
+                        )
                     ]
-                advance(1)
+                advance_progress(1)
             write_rows(rows, directory / f"{split}.json")
             counts[split] = len(rows)
     return counts
@@ -74,116 +82,136 @@ def write_local_edits(
 def split_photos(
     photos: Sequence[AnnotatedImage], rng: np.random.Generator
 ) -> dict[str, list[AnnotatedImage]]:
-    """Hold out only photos with a face, so that a face's presence does not leak the label."""
+    """Split `photos` into `test`, `val` and `train`.
+
+    Only photos with a face are held out, so that a face's presence does not leak the label.
+    """
     photos = [photo for photo in photos if photo.captions and all(map(str.split, photo.captions))]
-    scorable = [i for i, photo in enumerate(photos) if find_faces(photo, MIN_SCORED_FACE)]
-    if len(scorable) < MIN_PHOTOS:
+    eligible_indices = [
+        i for i, photo in enumerate(photos) if find_faces(photo, MIN_HELD_OUT_FACE_WIDTH)
+    ]
+    if len(eligible_indices) < MIN_PHOTO_COUNT:
         raise InputError(
-            f"Only {len(scorable)} captioned photos have keypoints on a face {MIN_SCORED_FACE} "
-            f"pixels wide; {MIN_PHOTOS} are needed. Use COCO's person_keypoints annotations."
+            f"Only {len(eligible_indices)} captioned photos have keypoints on a face "
+            f"{MIN_HELD_OUT_FACE_WIDTH} pixels wide; {MIN_PHOTO_COUNT} are needed. Use COCO's "
+            "person_keypoints annotations."
         )
-    ends = np.cumsum([round(share * len(scorable)) for share in HELD_OUT.values()])
-    held_out = np.split(rng.permutation(scorable), ends)[:-1]
-    rest = np.setdiff1d(np.arange(len(photos)), np.concatenate(held_out))
-    parts = zip([*HELD_OUT, "train"], [*held_out, rest], strict=True)
+    ends = np.cumsum(
+        [round(fraction * len(eligible_indices)) for fraction in HELD_OUT_FRACTIONS.values()]
+    )
+    held_out = np.split(rng.permutation(eligible_indices), ends)[:-1]
+    training_indices = np.setdiff1d(np.arange(len(photos)), np.concatenate(held_out))
+    parts = zip([*HELD_OUT_FRACTIONS, "train"], [*held_out, training_indices], strict=True)
     return {split: [photos[i] for i in sorted(part)] for split, part in parts}
 
 
 def find_faces(photo: AnnotatedImage, min_width: float) -> list[Face]:
-    found = map(Face.from_keypoints, photo.keypoints)
-    return [face for face in found if face and face.width >= min_width]
+    faces = map(Face.from_keypoints, photo.keypoints)
+    return [face for face in faces if face and face.width >= min_width]
 
 
-def make_row(
-    identifier: str, image: str, caption: Edit, kinds: Sequence[str], box: Box | tuple[()]
+def build_row(
+    identifier: str, image: str, caption: CaptionEdit, classes: Sequence[str], box: Box | tuple[()]
 ) -> dict[str, Any]:
     return {
         "id": identifier,
         "image": image,
         "text": caption.text,
-        "fake_cls": "&".join(kind for kind in kinds if kind != PRISTINE) or PRISTINE,
+        "fake_cls": "&".join(fake_cls for fake_cls in classes if fake_cls != PRISTINE) or PRISTINE,
         "fake_image_box": list(box),
         "fake_text_pos": caption.positions,
     }
 
 
 def save_image(image: Image.Image, path: Path) -> None:
-    """Pristine pictures go through this too, so that compression is no evidence."""
-    with write_atomically(path) as partial:
-        image.save(partial, "JPEG", quality=JPEG_QUALITY)
+    """Save a JPEG. Every class uses one quality, so that compression does not leak the label."""
+    with write_atomically(path) as temporary_path:
+        image.save(temporary_path, "JPEG", quality=JPEG_QUALITY)
 
 
 def write_rows(rows: Sequence[dict[str, Any]], path: Path) -> None:
     write_text(path, "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
 
 
-class _Editor:
+class _SplitEditor:
     """Edits one split's photos with faces and captions from that split alone."""
 
     def __init__(
-        self, photos: Sequence[AnnotatedImage], rng: np.random.Generator, training: bool
+        self, photos: Sequence[AnnotatedImage], rng: np.random.Generator, is_training: bool
     ) -> None:
-        self.photos, self.rng, self.training = photos, rng, training
+        self.photos, self.rng, self.is_training = photos, rng, is_training
         self.swap_caption = CaptionSwapper([photo.captions for photo in photos])
         self.donors = [
             (index, face)
             for index, photo in enumerate(photos)
-            for face in find_faces(photo, MIN_SCORED_FACE)
+            for face in find_faces(photo, MIN_HELD_OUT_FACE_WIDTH)
         ]
         self.poses = np.array([face.pose for _, face in self.donors])
         self.widths = np.array([face.width for _, face in self.donors])
 
     def generate_images(self, index: int) -> Iterator[EditedImage]:
-        whole = self._decode_image(index)
-        found = find_faces(self.photos[index], MIN_FACE if self.training else MIN_SCORED_FACE)
-        if not found:
-            yield EditedImage(PRISTINE, whole, FACELESS_ROWS)
+        full_image = self._decode_image(index)
+        faces = find_faces(
+            self.photos[index],
+            MIN_TRAINING_FACE_WIDTH if self.is_training else MIN_HELD_OUT_FACE_WIDTH,
+        )
+        if not faces:
+            yield EditedImage(PRISTINE, full_image, FACELESS_ROW_COUNTS)
             return
-        rows = TRAINING_ROWS if self.training else SCORED_ROWS
-        for view in range(VIEWS if self.training else 1):
-            image, face = whole, found[self.rng.integers(len(found))]
-            if view or face.width < MIN_SCORED_FACE:
+        row_counts = TRAINING_ROW_COUNTS if self.is_training else HELD_OUT_ROW_COUNTS
+        for view in range(VIEW_COUNT if self.is_training else 1):
+            image, face = full_image, faces[self.rng.integers(len(faces))]
+            if view or face.width < MIN_HELD_OUT_FACE_WIDTH:
                 image, face = self._crop_around_face(image, face)
             if view % 2:
                 image, face = ImageOps.mirror(image), face.mirror_horizontally(image.width)
-            yield EditedImage(f"{view}-{PRISTINE}", image, rows[PRISTINE])
-            for kind, edited in (
+            yield EditedImage(f"{view}-{PRISTINE}", image, row_counts[PRISTINE])
+            for fake_cls, edited in (
                 ("face_swap", swap_face(image, face, *self._choose_donor(index, face))),
                 ("face_attribute", change_expression(image, face, self.rng)),
             ):
                 yield EditedImage(
-                    f"{view}-{kind}", edited, rows[kind], kind, face.compute_box(image.size)
+                    f"{view}-{fake_cls}",
+                    edited,
+                    row_counts[fake_cls],
+                    fake_cls,
+                    face.compute_box(image.size),
                 )
 
     def generate_captions(
         self, index: int, counts: tuple[int, int, int]
-    ) -> Iterator[tuple[str, Edit]]:
+    ) -> Iterator[tuple[str, CaptionEdit]]:
         texts = self.rng.permutation(self.photos[index].captions).tolist()
-        kinds = np.repeat([PRISTINE, "text_swap", "text_attribute"], counts).tolist()
-        for row, kind in enumerate(kinds):
+        classes = np.repeat([PRISTINE, "text_swap", "text_attribute"], counts).tolist()
+        for row, fake_cls in enumerate(classes):
             text = texts[row % len(texts)]
-            if kind == "text_swap":
-                yield kind, self.swap_caption(index, text, self.rng)
+            if fake_cls == "text_swap":
+                yield fake_cls, self.swap_caption(index, text, self.rng)
             else:
-                yield kind, Edit(text, []) if kind == PRISTINE else change_sentiment(text, self.rng)
+                yield (
+                    fake_cls,
+                    CaptionEdit(text, [])
+                    if fake_cls == PRISTINE
+                    else change_sentiment(text, self.rng),
+                )
 
     def _decode_image(self, index: int) -> Image.Image:
         return decode_image(self.photos[index].path, upright=False).image
 
     def _crop_around_face(self, image: Image.Image, face: Face) -> tuple[Image.Image, Face]:
-        """Keep a random part that holds the face, small enough for the face to show."""
+        """Return a random crop that contains and enlarges `face`, and the face within it."""
         size, box = np.array(image.size), np.array(face.compute_box(image.size))
-        share = min(face.width / MIN_SCORED_FACE, 1) * self.rng.uniform(0.55, 1)
-        kept = np.maximum((share * size).astype(int), box[2:] - box[:2])
-        first, last = np.maximum(box[2:] - kept, 0), np.minimum(box[:2], size - kept)
+        fraction = min(face.width / MIN_HELD_OUT_FACE_WIDTH, 1) * self.rng.uniform(0.55, 1)
+        crop_size = np.maximum((fraction * size).astype(int), box[2:] - box[:2])
+        first, last = np.maximum(box[2:] - crop_size, 0), np.minimum(box[:2], size - crop_size)
         corner = self.rng.integers(first, last + 1)
-        left, top, right, bottom = map(int, (*corner, *(corner + kept)))
+        left, top, right, bottom = map(int, (*corner, *(corner + crop_size)))
         return image.crop((left, top, right, bottom)), Face(face.points - corner)
 
     def _choose_donor(self, index: int, face: Face) -> tuple[Image.Image, Face]:
-        # A face that has to be enlarged is blurred, so prefer one that does not.
+        # A face that has to be enlarged is blurred, so penalize smaller donors.
         cost = np.linalg.norm(self.poses - face.pose, axis=1)
         cost += 0.2 * np.log(face.width / self.widths).clip(min=0)
-        others = [i for i in cost.argsort(kind="stable") if self.donors[i][0] != index]
-        owner, donor = self.donors[self.rng.choice(others[:DONORS])]
-        return self._decode_image(owner), donor
+        candidates = [i for i in cost.argsort(kind="stable") if self.donors[i][0] != index]
+        donor_index, donor = self.donors[self.rng.choice(candidates[:DONOR_COUNT])]
+        return self._decode_image(donor_index), donor

@@ -1,4 +1,4 @@
-"""Stand-ins for DGM4's two face manipulations, made from keypoints without a generative model."""
+"""Approximate DGM4's two face manipulations from keypoints, without a generative model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,23 +21,23 @@ class Face:
 
     @classmethod
     def from_keypoints(cls, keypoints: Sequence[float]) -> Self | None:
-        """Read COCO's (x, y, visibility) triples. Return None unless an upright face shows."""
+        """Read COCO's (x, y, visibility) triples. Return None without an upright face."""
         triples = np.reshape(keypoints[:9], (-1, 3)).astype(np.float64)
         if len(triples) < 3 or (triples[:, 2] < 2).any():
             return None
-        across, down = triples[1, :2] - triples[2, :2]
-        return cls(triples[:, :2]) if across > abs(down) else None
+        x_extent, y_extent = triples[1, :2] - triples[2, :2]
+        return cls(triples[:, :2]) if x_extent > abs(y_extent) else None
 
     @property
     def eyes(self) -> Points:
-        middle: Points = self.points[1:].mean(axis=0)
-        return middle
+        midpoint: Points = self.points[1:].mean(axis=0)
+        return midpoint
 
     @property
     def width(self) -> float:
         # A turned head brings the eyes together, but keeps the nose's distance from them.
-        apart = np.linalg.norm(self.points[1] - self.points[2])
-        return float(max(2.3 * apart, 3.2 * np.linalg.norm(self.points[0] - self.eyes)))
+        eye_distance = np.linalg.norm(self.points[1] - self.points[2])
+        return float(max(2.3 * eye_distance, 3.2 * np.linalg.norm(self.points[0] - self.eyes)))
 
     @property
     def axes(self) -> Points:
@@ -52,7 +52,7 @@ class Face:
 
     @property
     def pose(self) -> Points:
-        """Where the nose is from the eyes, in widths along `axes`."""
+        """The nose's offset from the eyes' midpoint along `axes`, in face widths."""
         pose: Points = self.axes @ (self.points[0] - self.eyes) / self.width
         return pose
 
@@ -60,9 +60,9 @@ class Face:
         return type(self)(self.points[[0, 2, 1]] * (-1, 1) + (image_width, 0))
 
     def compute_box(self, size: tuple[int, int]) -> Box:
-        half = self.width * np.array([0.5, 0.62])
-        left, top = np.maximum(self.centre - half, 0).round()
-        right, bottom = np.minimum(self.centre + half, size).round()
+        half_size = self.width * np.array([0.5, 0.62])
+        left, top = np.maximum(self.centre - half_size, 0).round()
+        right, bottom = np.minimum(self.centre + half_size, size).round()
         return int(left), int(top), int(right), int(bottom)
 
 
@@ -78,37 +78,53 @@ def swap_face(image: Image.Image, face: Face, donor: Image.Image, donor_face: Fa
     box = face.compute_box(image.size)
     mask = _create_ellipse_mask(box)
     inside = np.asarray(mask) > 127
-    old, new = (np.asarray(picture.crop(box), dtype=np.float32) for picture in (image, aligned))
-    gain = np.clip(old[inside].std(axis=0) / (new[inside].std(axis=0) + 1), 0.6, 1.5)
+    target_pixels, donor_pixels = (
+        np.asarray(picture.crop(box), dtype=np.float32) for picture in (image, aligned)
+    )
+    gain = np.clip(
+        target_pixels[inside].std(axis=0) / (donor_pixels[inside].std(axis=0) + 1), 0.6, 1.5
+    )
     return _blend_patch(
-        image, (new - new[inside].mean(axis=0)) * gain + old[inside].mean(axis=0), box
+        image,
+        (donor_pixels - donor_pixels[inside].mean(axis=0)) * gain
+        + target_pixels[inside].mean(axis=0),
+        box,
     )
 
 
 def change_expression(image: Image.Image, face: Face, rng: np.random.Generator) -> Image.Image:
-    """Bend the mouth and brows into a smile or a scowl, and smooth the skin as a GAN does."""
+    """Warp the mouth and brows into a smile or a frown, and smooth the skin as a GAN does."""
     box = face.compute_box(image.size)
     pixels = np.asarray(image.crop(box), dtype=np.float32)
     grid = np.indices(pixels.shape[:2])[::-1].transpose(1, 2, 0) + box[:2]
-    across, down = face.axes * face.width
-    mouth, smile = face.points[0] + 0.18 * down, rng.choice([-1, 1]) * rng.uniform(0.08, 0.14)
+    x_extent, y_extent = face.axes * face.width
+    mouth, amplitude = (
+        face.points[0] + 0.18 * y_extent,
+        rng.choice([-1, 1]) * rng.uniform(0.08, 0.14),
+    )
     source = grid.astype(np.float64)
     for side in (-1, 1):
-        corner, brow = mouth + 0.19 * side * across, face.eyes + 0.12 * side * across - 0.1 * down
-        for point, pull in ((corner, down - 0.4 * side * across), (brow, 0.5 * down)):
-            nearness = np.exp(-((grid - point) ** 2).sum(axis=-1) / (0.15 * face.width) ** 2)
-            source += smile * nearness[..., None] * pull
+        corner, brow = (
+            mouth + 0.19 * side * x_extent,
+            face.eyes + 0.12 * side * x_extent - 0.1 * y_extent,
+        )
+        for point, direction in (
+            (corner, y_extent - 0.4 * side * x_extent),
+            (brow, 0.5 * y_extent),
+        ):
+            weight = np.exp(-((grid - point) ** 2).sum(axis=-1) / (0.15 * face.width) ** 2)
+            source += amplitude * weight[..., None] * direction
     rows_and_columns = (source - box[:2]).transpose(2, 0, 1)[::-1]
-    bent = np.dstack(
+    warped = np.dstack(
         [
             ndimage.map_coordinates(channel, rows_and_columns, order=1, mode="nearest")
             for channel in pixels.transpose(2, 0, 1)
         ]
     )
     radius = face.width * rng.uniform(0.015, 0.03)
-    smooth = ndimage.gaussian_filter(bent, (radius, radius, 0))
-    broad = ndimage.gaussian_filter(smooth, (2 * radius, 2 * radius, 0))
-    return _blend_patch(image, (smooth + 0.6 * (smooth - broad)) * rng.normal(1, 0.025, 3), box)
+    smooth = ndimage.gaussian_filter(warped, (radius, radius, 0))
+    blurred = ndimage.gaussian_filter(smooth, (2 * radius, 2 * radius, 0))
+    return _blend_patch(image, (smooth + 0.6 * (smooth - blurred)) * rng.normal(1, 0.025, 3), box)
 
 
 def _create_ellipse_mask(box: Box) -> Image.Image:

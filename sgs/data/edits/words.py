@@ -1,4 +1,4 @@
-"""Make a caption false by replacing its place, its subject or all of it."""
+"""Falsify a caption by replacing its location word, its subject word or all its words."""
 
 import string
 from collections.abc import Sequence
@@ -43,29 +43,29 @@ SUBJECTS = tuple(
 )
 
 
-class Edit(NamedTuple):
+class CaptionEdit(NamedTuple):
     text: str
     positions: list[int]
-    """The whitespace words of `text` that are false."""
+    """The indices of the edited words in `text.split()`."""
 
 
 def replace_word(
     caption: str, groups: Sequence[Sequence[str]], rng: np.random.Generator
-) -> Edit | None:
+) -> CaptionEdit | None:
     """Replace one word that is in `groups`; return None if the caption has none."""
     words = caption.split()
-    bare = [word.strip(string.punctuation) for word in words]
-    known = {word for group in groups for word in group}
-    found = [i for i, word in enumerate(bare) if word.lower() in known]
-    present = {bare[i].lower() for i in found}
-    others = [group for group in groups if present.isdisjoint(group)]
-    if not found or not others:
+    stripped_words = [word.strip(string.punctuation) for word in words]
+    vocabulary = {word for group in groups for word in group}
+    matches = [i for i, word in enumerate(stripped_words) if word.lower() in vocabulary]
+    matched_words = {stripped_words[i].lower() for i in matches}
+    other_groups = [group for group in groups if matched_words.isdisjoint(group)]
+    if not matches or not other_groups:
         return None
-    position = int(rng.choice(found))
-    replacement = str(rng.choice(others[rng.integers(len(others))]))
-    words[position] = words[position].replace(bare[position], replacement)
-    return Edit(" ".join(words), [position])
+    position = int(rng.choice(matches))
+    replacement = str(rng.choice(other_groups[rng.integers(len(other_groups))]))
+    words[position] = words[position].replace(stripped_words[position], replacement)
+    return CaptionEdit(" ".join(words), [position])
 
 
-def replace_caption(other_caption: str) -> Edit:
-    return Edit(other_caption, list(range(len(other_caption.split()))))
+def replace_caption(other_caption: str) -> CaptionEdit:
+    return CaptionEdit(other_caption, list(range(len(other_caption.split()))))

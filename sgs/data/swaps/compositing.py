@@ -1,4 +1,4 @@
-"""Put a subject into another scene, take one out, or wear a photo down."""
+"""Paste a subject into another scene, erase a subject, or degrade a photo."""
 
 import io
 from collections.abc import Callable, Mapping
@@ -32,21 +32,21 @@ def paste_subject(
 
 
 def move_subject(
-    image: Image.Image, mask: Mask, scale: float, place: tuple[float, float]
+    image: Image.Image, mask: Mask, scale: float, position: tuple[float, float]
 ) -> tuple[Image.Image, Mask]:
     """Shrink the masked (H, W) subject, and shift it within its frame.
 
-    `place` runs from 0 to 1 across and down the room that the subject has. A side that the frame
-    cuts off stays at the frame, so a subject cut off on opposite sides cannot shrink.
+    `position` is (x, y), each a fraction of the free space. A side that touches the image's border
+    stays on that border, so a subject that touches opposite borders is returned unchanged.
     """
     alpha = Image.fromarray(mask)
     box = alpha.getbbox() or (0, 0, *alpha.size)
     frame, start, end = np.array(alpha.size), np.array(box[:2]), np.array(box[2:])
-    cut_before, cut_after = start <= frame / 100, end >= frame * 0.99
-    if (cut_before & cut_after).any():
+    touches_start, touches_end = start <= frame / 100, end >= frame * 0.99
+    if (touches_start & touches_end).any():
         return image, mask
     size = np.ceil((end - start) * scale).astype(int)
-    corner = (frame - size) * np.select([cut_before, cut_after], [0, 1], place)
+    corner = (frame - size) * np.select([touches_start, touches_end], [0, 1], position)
     canvases = Image.new("RGB", image.size), Image.new("1", image.size)
     for canvas, source in zip(canvases, (image, alpha), strict=True):
         canvas.paste(source.resize(size.tolist(), box=box), corner.astype(int).tolist())
@@ -54,19 +54,19 @@ def move_subject(
 
 
 def erase_region(image: Image.Image, mask: Mask) -> Image.Image:
-    """Fill the masked (H, W) region, and a margin, with its surroundings mirrored and softened."""
+    """Fill the masked (H, W) region, and a margin, with its surroundings mirrored and blurred."""
     if mask.all() or not mask.any():
         return image
     margin = max(image.size) / 80
-    hole = ndimage.distance_transform_edt(~mask) <= margin
-    hole = mask if hole.all() else hole
-    nearest = ndimage.distance_transform_edt(hole, return_distances=False, return_indices=True)
-    limits = np.array(mask.shape)[:, None, None] - 1
-    mirrored = np.clip(2 * nearest - np.indices(mask.shape), 0, limits)
-    rows, columns = np.where(hole[tuple(mirrored)], nearest, mirrored)
+    fill_mask = ndimage.distance_transform_edt(~mask) <= margin
+    fill_mask = mask if fill_mask.all() else fill_mask
+    nearest = ndimage.distance_transform_edt(fill_mask, return_distances=False, return_indices=True)
+    max_indices = np.array(mask.shape)[:, None, None] - 1
+    mirrored = np.clip(2 * nearest - np.indices(mask.shape), 0, max_indices)
+    rows, columns = np.where(fill_mask[tuple(mirrored)], nearest, mirrored)
     filled = Image.fromarray(np.asarray(image)[rows, columns])
-    softened = filled.filter(ImageFilter.GaussianBlur(margin / 3))
-    return Image.composite(softened, image, Image.fromarray(hole))
+    blurred = filled.filter(ImageFilter.GaussianBlur(margin / 3))
+    return Image.composite(blurred, image, Image.fromarray(fill_mask))
 
 
 def blur_image(image: Image.Image, strength: float) -> Image.Image:
@@ -94,4 +94,4 @@ DEGRADATIONS: Mapping[str, Callable[[Image.Image, float], Image.Image]] = {
     "greyscale": convert_to_greyscale,
     "small": downscale_image,
 }
-"""Changes that leave a photo authentic. Each takes a strength from 0 (mild) to 1 (harsh)."""
+"""Transforms that leave a photo authentic, with a strength from 0 (weakest) to 1 (strongest)."""

@@ -1,4 +1,4 @@
-"""Where the photos for scene swaps come from: records, COCO annotations or a directory."""
+"""List the source photos of scene swaps, from records, COCO annotations or a directory."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,17 +25,17 @@ class Source:
     annotation: AnnotatedImage | None = None
 
     def load_image(self) -> Image.Image:
-        image = self._decode()
+        image = self._decode_image()
         image.thumbnail((MAX_SIDE, MAX_SIDE))
         return image
 
     def draw_subject_mask(self) -> Mask | None:
-        """Return the annotated people at the stored size, or None if nobody outlined them."""
+        """Return the people's mask (H, W) at the file's size, or None if it is unannotated."""
         if self.annotation is None or self.annotation.outlines is None:
             return None
-        return self.annotation.draw_people_mask(self._decode().size)
+        return self.annotation.draw_people_mask(self._decode_image().size)
 
-    def _decode(self) -> Image.Image:
+    def _decode_image(self) -> Image.Image:
         return decode_image(self.path, upright=self.upright).image
 
 

@@ -1,4 +1,4 @@
-"""Make a DGM4-format set of scene swaps, harmless controls and false captions from photos."""
+"""Make a DGM4-format set of scene swaps, authentic controls and false captions from photos."""
 
 import json
 import re
@@ -14,24 +14,24 @@ from PIL import Image, ImageOps
 
 from sgs.base.errors import InputError
 from sgs.base.files import write_atomically, write_text
-from sgs.data.edits.words import PLACES, SUBJECTS, Edit, replace_caption, replace_word
+from sgs.data.edits.words import PLACES, SUBJECTS, CaptionEdit, replace_caption, replace_word
 from sgs.data.masks import Mask, resize_mask
 from sgs.data.record import PRISTINE, SCENE_MISMATCH
 from sgs.data.swaps.compositing import DEGRADATIONS, erase_region, paste_subject
 from sgs.data.swaps.sources import Source
 
 NEUTRAL_CAPTION = "A photo of a person"
-CAPTIONINGS = ("subject_caption", "scene_caption", "neutral_caption")
+CAPTION_VARIANTS = ("subject_caption", "scene_caption", "neutral_caption")
 SUBJECT_AREAS = (0.04, 0.7)
-MAX_SCENE_PEOPLE = 0.02
-MIN_EMPTY_SCENES = 5
+MAX_SCENE_PEOPLE_AREA = 0.02
+MIN_EMPTY_SCENE_COUNT = 5
 
 Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class SegmentedSource:
-    """`subject` and `people` are masks at any resolution; `embedding` embeds the background."""
+    """A source photo with two masks, at any resolution, and its background's embedding."""
 
     source: Source
     subject: Mask | None
@@ -39,16 +39,16 @@ class SegmentedSource:
     embedding: NDArray[np.float32]
 
     @property
-    def is_subject(self) -> bool:
+    def has_subject(self) -> bool:
         area = 0.0 if self.subject is None else float(self.subject.mean())
         return SUBJECT_AREAS[0] < area < SUBJECT_AREAS[1]
 
     @property
     def is_empty(self) -> bool:
-        return self.people is None or float(self.people.mean()) < MAX_SCENE_PEOPLE
+        return self.people is None or float(self.people.mean()) < MAX_SCENE_PEOPLE_AREA
 
     def load_scene(self) -> Image.Image:
-        """Return the photo without its sizeable people."""
+        """Return the photo with its people erased, unless they cover a negligible area."""
         image = self.source.load_image()
         if self.people is None or self.is_empty:
             return image
@@ -58,17 +58,19 @@ class SegmentedSource:
 class SwapSet:
     """Each subject in its own photo and in a random scene, captioned three ways, with controls.
 
-    Scenes are `scenes` if given; otherwise the photos without people or, if those are few, all the
-    photos, with their people painted out.
+    Scenes are `scenes` if given; otherwise the photos without people or, if there are fewer than
+    MIN_EMPTY_SCENE_COUNT, all the photos, with their people erased.
     """
 
     def __init__(
         self, photos: Sequence[SegmentedSource], scenes: Sequence[SegmentedSource], seed: int
     ) -> None:
-        self.subjects = [photo for photo in photos if photo.is_subject]
-        empty = [photo for photo in photos if photo.is_empty]
+        self.subjects = [photo for photo in photos if photo.has_subject]
+        empty_scenes = [photo for photo in photos if photo.is_empty]
         self.scenes = list(scenes) or (
-            empty if len(empty) >= MIN_EMPTY_SCENES else empty + self.subjects
+            empty_scenes
+            if len(empty_scenes) >= MIN_EMPTY_SCENE_COUNT
+            else empty_scenes + self.subjects
         )
         if not self.subjects:
             raise InputError(
@@ -79,9 +81,9 @@ class SwapSet:
             raise InputError("There is no other scene to swap in: add photos, or give --scenes.")
         self.rng = np.random.default_rng(seed)
         embeddings = np.stack([scene.embedding for scene in self.scenes])
-        self.centre = np.mean([photo.embedding for photo in (*photos, *scenes)], axis=0)
-        self.embeddings = (embeddings - self.centre) / np.linalg.norm(
-            embeddings - self.centre + 1e-9, axis=1
+        self.mean_embedding = np.mean([photo.embedding for photo in (*photos, *scenes)], axis=0)
+        self.embeddings = (embeddings - self.mean_embedding) / np.linalg.norm(
+            embeddings - self.mean_embedding + 1e-9, axis=1
         )[:, None]
         self.captions = [photo.source.caption for photo in photos if photo.source.caption.strip()]
 
@@ -90,30 +92,30 @@ class SwapSet:
     ) -> dict[str, int]:
         """Write `root/DGM4`, the metadata last; return how many rows each metadata file has."""
         files: dict[str, list[Row]] = defaultdict(list)
-        for number, photo in enumerate(progress(self.subjects)):
-            for name, row in self._generate_rows(root, number, photo):
+        for subject_index, photo in enumerate(progress(self.subjects)):
+            for name, row in self._generate_rows(root, subject_index, photo):
                 files[name].append(row)
-        files["test"] = [row for name in CAPTIONINGS for row in files.get(name, ())]
+        files["test"] = [row for name in CAPTION_VARIANTS for row in files.get(name, ())]
         for name, rows in files.items():
             lines = ",\n".join(json.dumps(row) for row in rows)
             write_text(root / f"DGM4/metadata/{name}.json", f"[\n{lines}\n]\n")
         return {name: len(rows) for name, rows in sorted(files.items())}
 
     def _generate_rows(
-        self, root: Path, number: int, photo: SegmentedSource
+        self, root: Path, subject_index: int, photo: SegmentedSource
     ) -> Iterator[tuple[str, Row]]:
         assert photo.subject is not None
         image, caption = photo.source.load_image(), photo.source.caption
         mask = resize_mask(photo.subject, image.size)
 
-        def save_variant(directory: str, picture: Image.Image) -> Row:
-            # Every class is encoded alike, so that compression gives none away.
-            path = f"DGM4/{directory}/{number}.jpg"
-            with write_atomically(root / path) as partial:
-                picture.save(partial, "JPEG", quality=92)
+        def save_variant(directory: str, variant: Image.Image) -> Row:
+            # Every class is encoded alike, so that compression does not leak the label.
+            path = f"DGM4/{directory}/{subject_index}.jpg"
+            with write_atomically(root / path) as temporary_path:
+                variant.save(temporary_path, "JPEG", quality=92)
             labels = {"fake_cls": PRISTINE, "fake_image_box": [], "fake_text_pos": []}
             return {
-                "id": number,
+                "id": subject_index,
                 "image": path,
                 "text": caption,
                 **labels,
@@ -121,26 +123,26 @@ class SwapSet:
             }
 
         others = [i for i, scene in enumerate(self.scenes) if scene is not photo]
-        others.sort(key=(self.embeddings @ (photo.embedding - self.centre)).__getitem__)
-        like = self.scenes[others[-1]]
-        new = self.scenes[self.rng.choice(others[:-1] or others)]
+        others.sort(key=(self.embeddings @ (photo.embedding - self.mean_embedding)).__getitem__)
+        nearest_scene = self.scenes[others[-1]]
+        random_scene = self.scenes[self.rng.choice(others[:-1] or others)]
 
         original = save_variant("origin/photos", image)
-        swapped, box = paste_subject(image, mask, new.load_scene())
+        swapped, box = paste_subject(image, mask, random_scene.load_scene())
         swap = save_variant("manipulation/scene", swapped)
         swap |= {"fake_cls": SCENE_MISMATCH, "fake_image_box": list(box)}
-        texts = (caption, caption), (caption, new.source.caption), (NEUTRAL_CAPTION,) * 2
-        for name, (true_text, swap_text) in zip(CAPTIONINGS, texts, strict=True):
+        texts = (caption, caption), (caption, random_scene.source.caption), (NEUTRAL_CAPTION,) * 2
+        for name, (true_text, swap_text) in zip(CAPTION_VARIANTS, texts, strict=True):
             if true_text.strip() and swap_text.strip():
                 yield name, original | {"text": true_text}
                 yield name, swap | {"text": swap_text}
 
         controls = {name: degrade(image, 0.5) for name, degrade in DEGRADATIONS.items()}
         controls["own_scene"], _ = paste_subject(image, mask, ImageOps.mirror(photo.load_scene()))
-        if like is not new:
-            controls["like_scene"], _ = paste_subject(image, mask, like.load_scene())
+        if nearest_scene is not random_scene:
+            controls["like_scene"], _ = paste_subject(image, mask, nearest_scene.load_scene())
         for name, control in controls.items():
-            # The caption may name things that a like scene lacks, and then would be false.
+            # The caption may name things that the nearest scene lacks, and then would be false.
             text = NEUTRAL_CAPTION if name == "like_scene" else caption
             yield f"control_{name}", save_variant(f"control/{name}", control) | {"text": text}
 
@@ -148,18 +150,18 @@ class SwapSet:
             edit = {"text": text, "fake_cls": fake_cls, "fake_text_pos": positions}
             yield "text_edits", original | edit
 
-    def _generate_edits(self, caption: str) -> Iterator[tuple[str, Edit]]:
-        if not (plain := _strip_punctuation(caption)):
+    def _generate_edits(self, caption: str) -> Iterator[tuple[str, CaptionEdit]]:
+        if not (stripped_caption := _strip_punctuation(caption)):
             return
-        yield PRISTINE, Edit(plain, [])
+        yield PRISTINE, CaptionEdit(stripped_caption, [])
         for groups in (PLACES, SUBJECTS):
-            if edit := replace_word(plain, groups, self.rng):
+            if edit := replace_word(stripped_caption, groups, self.rng):
                 yield "text_attribute", edit
         others = (
             _strip_punctuation(other)
             for other in self.rng.choice(np.array(self.captions, object), 8)
         )
-        if other := next((other for other in others if other and other != plain), None):
+        if other := next((other for other in others if other and other != stripped_caption), None):
             yield "text_swap", replace_caption(other)
 
 
