@@ -30,11 +30,12 @@ class CaptionTokenizer:
 
     def __init__(self, vocabulary: Path, max_words: int = 50) -> None:
         self.max_words = max_words
-        self._tokenizer = (
-            Tokenizer.from_file(str(vocabulary))
-            if vocabulary.suffix == ".json"
-            else BertWordPieceTokenizer(str(vocabulary), lowercase=True)
-        )
+        self._tokenizer: Tokenizer | BertWordPieceTokenizer
+        if vocabulary.suffix == ".json":
+            self._tokenizer = Tokenizer.from_file(str(vocabulary))
+            self._tokenizer.encode_special_tokens = True  # `<mask>` in a caption is text.
+        else:  # BERT's special tokens are in upper case, so no cleaned caption contains them.
+            self._tokenizer = BertWordPieceTokenizer(str(vocabulary), lowercase=True)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
 

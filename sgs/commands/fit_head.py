@@ -13,8 +13,9 @@ from sgs.data.coco import read_coco
 from sgs.runtime.device import Runtime
 from sgs.scoring import backbones
 from sgs.scoring.head import pixel_features
-from sgs.scoring.head.weights import HeadWeights, select_head_runtime
-from sgs.scoring.head_file import VERSION, read_head_info
+from sgs.scoring.head.format4 import Format4
+from sgs.scoring.head.weights import HeadWeights
+from sgs.scoring.head_file import read_head_info
 from sgs.training.head.cache import TensorCache
 from sgs.training.head.dataset import FittingData, read_backdrops, reserve_news
 from sgs.training.head.features import FeatureStore
@@ -34,9 +35,9 @@ def run_fit_head(args: Namespace) -> int:
     data = _read_data(args)
     data.validate(rate, has_base=args.base is not None)
 
-    base = args.base and HeadWeights.load(args.base)
+    base = args.base and _load_base_weights(args.base, args.model)
     model = args.model or read_head_info(args.base or HeadConfig().weights_file).model
-    runtime = select_head_runtime(Runtime.select(args.device), VERSION)
+    runtime = Format4().select_runtime(Runtime.select(args.device))
     backbone = backbones.load_backbone(model, runtime)
     cache = TensorCache(args.cache_dir or args.out_dir / "cache", hub.get_revision(model))
     store = FeatureStore(backbone, cache, args.seed)
@@ -57,8 +58,17 @@ def run_fit_head(args: Namespace) -> int:
     return 0
 
 
+def _load_base_weights(path: Path, model: str | None) -> HeadWeights:
+    """Load the head of `--base`, after checking that `model` is a copy of its backbone."""
+    info = read_head_info(path)
+    head_format = info.format
+    assert isinstance(head_format, Format4)  # The earlier formats are its subclasses.
+    head_format.check_model(info.model, model or info.model)
+    return head_format.load_weights(path)
+
+
 def _get_model_name(model: str) -> str:
-    """A head must find a local backbone from any working directory."""
+    """Return the backbone's hub name, or its absolute path if it is a directory."""
     return str(Path(model).absolute()) if Path(model).is_dir() else model
 
 

@@ -1,22 +1,74 @@
-"""Validate a scene head's file and read its metadata, without importing torch."""
+"""The formats of a scene head's file, and its metadata. Importing this does not import torch."""
 
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from sgs.base.errors import InputError
+from sgs.config.fields import Precision
+from sgs.scoring.backbones.identity import check_backbone_identity
 
-VERSION = 4
-FORMAT_VERSIONS = {f"sgs-scene-head/{version}": version for version in range(1, VERSION + 1)}
-LEGACY_MODEL = "google/siglip-base-patch16-224"
-"""The backbone of formats 1 and 2, which do not record it."""
+if TYPE_CHECKING:
+    from sgs.runtime.device import Runtime
+    from sgs.scoring.head.base import SceneHead
+
+HEAD_FORMATS = {
+    1: "sgs.scoring.head.legacy.formats:Format1",
+    2: "sgs.scoring.head.legacy.formats:Format2",
+    3: "sgs.scoring.head.legacy.formats:Format3",
+    4: "sgs.scoring.head.format4:Format4",
+}
+FORMAT_VERSIONS = {f"sgs-scene-head/{version}": version for version in HEAD_FORMATS}
+
+
+class HeadFormat(ABC):
+    """All that the test loop needs of one format. A subclass's module must not import torch."""
+
+    cue_names: tuple[str, ...]
+    precision: Precision | None = None
+    """The precision that the head was calibrated in. None follows the config's `precision`."""
+    scoring_version: int | None = None
+    """Part of the store key. Increment it when a change to the code alters the outputs."""
+    implied_model = ""
+    """The backbone, for a format whose files do not name it."""
+    unbounded_tensors: tuple[str, ...] = ()
+    """The stored tensors that may contain -inf."""
+    accepts_unnamed_calibration = False
+    """Whether a calibration that records no head's hash is valid for this format."""
+
+    @abstractmethod
+    def load_head(self, path: Path, runtime: "Runtime", model: str) -> "SceneHead":
+        """Load the head in `path`, with `model` as its backbone."""
+
+    @abstractmethod
+    def read_image_size(self, model: str) -> int:
+        """Return `SceneHead.image_size` without loading any weights."""
+
+    @abstractmethod
+    def build_caption_notes(self, model: str, captions: Sequence[str]) -> dict[str, list[str]]:
+        """Return notes by caption, omitting the captions that have none. Must not import torch."""
+
+    def check_model(self, fitted_model: str, model: str) -> None:
+        """Raise InputError unless `model` is a copy of `fitted_model`, which the file names."""
+        check_backbone_identity(fitted_model, model)
+
+    def select_runtime(self, runtime: "Runtime") -> "Runtime":
+        return replace(runtime, precision=self.precision or runtime.precision)
 
 
 class HeadInfo(NamedTuple):
     version: int
     model: str
+
+    @property
+    def format(self) -> HeadFormat:
+        return _create_format(self.version)
 
 
 def read_head_info(path: Path) -> HeadInfo:
@@ -26,16 +78,16 @@ def read_head_info(path: Path) -> HeadInfo:
             format_name, _, model = (file.metadata() or {}).get("format", "").partition(" ")
             if (version := FORMAT_VERSIONS.get(format_name)) is None:
                 raise ValueError(f"its format is not one of {', '.join(FORMAT_VERSIONS)}")
-            if version >= 3 and not model:
+            head_format = _create_format(version)
+            if not (model := model or head_format.implied_model):
                 raise ValueError("it names no backbone")
             for name in file.keys():  # noqa: SIM118
-                values = file.get_tensor(name)
-                # A cue with no floor has the value -inf there.
-                if not np.isfinite(values.clip(min=0) if name == "onsets" else values).all():
+                values, is_unbounded = file.get_tensor(name), name in head_format.unbounded_tensors
+                if not np.isfinite(values.clip(min=0) if is_unbounded else values).all():
                     raise ValueError(f"{name} contains NaN or inf")
     except (OSError, SafetensorError, ValueError, TypeError) as error:
         raise create_head_error(path, str(error)) from error
-    return HeadInfo(version, model or LEGACY_MODEL)
+    return HeadInfo(version, model)
 
 
 def format_metadata(info: HeadInfo) -> dict[str, str]:
@@ -48,3 +100,8 @@ def create_head_error(path: Path, reason: str) -> InputError:
         f"Cannot load scene head weights from {path}: {' '.join(reason.split())[:200]}. "
         "Use the built-in ones, or a file that `sgs fit_head` wrote."
     )
+
+
+def _create_format(version: int) -> HeadFormat:
+    head_format: HeadFormat = pkgutil.resolve_name(HEAD_FORMATS[version])()
+    return head_format

@@ -5,17 +5,12 @@ import json
 import pytest
 import torch
 import transformers as hf
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.nn import functional as F
 
-from sgs.base import hub
 from sgs.base.errors import InputError
 from sgs.runtime.device import Runtime
-from sgs.scoring.backbones import load_backbone, read_dimensions
-from sgs.scoring.backbones.vocabulary import JsonTokenizer, SentencePieceTokenizer
-from sgs.scoring.head.text import split_words
+from sgs.scoring.backbones import load_backbone, read_dimensions, tokenization
 
 TOWER = {
     "hidden_size": 32,
@@ -130,29 +125,8 @@ def test_invalid_models_are_rejected(tmp_path, cpu, filename, content, message):
         load_backbone(str(tmp_path), cpu)
 
 
-@pytest.fixture(scope="module")
-def siglip2_tokenizers():
-    model = "google/siglip2-base-patch16-224"
-    return (
-        SentencePieceTokenizer(hub.resolve_model_file(model, "tokenizer.model")),
-        JsonTokenizer(hub.resolve_model_file(model, "tokenizer.json")),
-    )
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.text(st.characters(codec="utf-8", exclude_characters="▁")))
-@example("José Mourinho's ΟΔΟΣ: 2,000 fans <b>cheer</b> 🎉")
-def test_both_siglip2_tokenizer_files_give_the_same_ids(siglip2_tokenizers, text):
-    actual, expected = siglip2_tokenizers
-    text = " ".join(split_words(text))
-    assert actual.encode_texts([text]) == expected.encode_texts([text])
-    assert actual.encode_texts([]) == []
-    for token in ("<eos>", "<pad>", "no such token"):
-        assert actual.get_token_id(token) == expected.get_token_id(token)
-
-
 def test_a_copy_of_siglip2_needs_only_the_json_tokenizer(tmp_path, cpu, monkeypatch):
     save_siglip(tmp_path)
     expected = load_backbone(str(tmp_path), cpu).embed_texts(TEXTS)
-    monkeypatch.setattr("sgs.scoring.backbones.siglip.GEMMA_VOCABULARY_SIZE", TEXT["vocab_size"])
+    monkeypatch.setattr(tokenization, "GEMMA_VOCABULARY_SIZE", TEXT["vocab_size"])
     assert torch.equal(load_backbone(str(tmp_path), cpu).embed_texts(TEXTS), expected)

@@ -16,6 +16,7 @@ from sgs.runtime.device import Runtime
 from sgs.scoring.backbones import load_backbone
 from sgs.scoring.base import HEAD_CUES, Scores
 from sgs.scoring.head import SceneHead, text
+from sgs.scoring.head.model import Format4Head
 from sgs.scoring.head.weights import HeadWeights
 
 WEIGHTS = get_built_in_directory("checkpoints") / "scene-head.safetensors"
@@ -34,8 +35,8 @@ def calibration():
 
 
 def score_pairs(head, *arguments):
-    arrays = head.submit_batch(*arguments)()
-    return arrays.build_scores(), pack_masks(arrays.subjects.build_masks())
+    scores, masks = head.submit_batch(*arguments)()
+    return scores, pack_masks(masks)
 
 
 def score_captions(head, image, *captions):
@@ -86,7 +87,7 @@ def test_a_border_changes_little(head, photos):
 def test_a_row_does_not_depend_on_its_batch(head, photos):
     pixels = head.stack_images([photos["astronaut"], photos["camera"]])
     (_, together, _), _ = score_pairs(head, pixels, [0, 1, 1], ["A woman", CAPTION, ""])
-    (alone,) = score_captions(SceneHead(head.weights, head.backbone), photos["camera"], CAPTION)
+    (alone,) = score_captions(Format4Head(head.weights, head.backbone), photos["camera"], CAPTION)
     assert together.cues == pytest.approx(alone.cues, abs=0.15)
     np.testing.assert_allclose(together.words["bg_text"], alone.words["bg_text"], atol=0.25)
 
@@ -155,7 +156,7 @@ def test_a_subject_in_space_is_flagged_without_marking_words_that_fit(head, cali
 
 def test_int8_is_the_default_and_follows_floating_point(head, photos, cpu):
     assert head.backbone.runtime.precision == "fast"
-    reference = SceneHead(head.weights, load_backbone(head.weights.model, cpu))
+    reference = Format4Head(head.weights, load_backbone(head.weights.model, cpu))
     actual, expected = (
         score_captions(h, photos["camera"], UNRELATED)[0] for h in (head, reference)
     )
@@ -179,9 +180,15 @@ def test_foreign_weights_are_refused(tmp_path):
             HeadWeights.load(tmp_path / name)
 
 
-def test_a_backbone_of_other_widths_is_rejected(tiny_clip, cpu):
+def test_a_backbone_of_other_widths_is_rejected(head, tiny_clip, cpu):
     with pytest.raises(InputError, match="was fitted on google/siglip"):
-        SceneHead.load(WEIGHTS, cpu, tiny_clip)
+        Format4Head(head.weights, load_backbone(tiny_clip, cpu))
+
+
+def test_a_backbone_with_other_word_embeddings_is_rejected(head, monkeypatch):
+    monkeypatch.setattr(head.backbone, "embed_words", lambda _: torch.eye(1, 768))
+    with pytest.raises(InputError, match="has other weights"):
+        Format4Head(head.weights, head.backbone)
 
 
 def test_the_weights_are_under_15_megabytes():

@@ -1,72 +1,59 @@
-"""Heads of earlier formats keep the scores that their own releases gave."""
+"""Heads of every format keep the scores that the released code gave them."""
 
+import json
+
+import numpy as np
 import pytest
-import torch
+from PIL import ImageOps
 from safetensors.torch import load_file, save_file
 
 from sgs.base.errors import InputError
 from sgs.config.head import HeadConfig
-from sgs.scoring.base import Scores
+from sgs.runtime.device import Runtime
 from sgs.scoring.head import SceneHead
-from sgs.scoring.head.images import scale_pixels
-from sgs.scoring.head.weights import HeadWeights
+from sgs.scoring.head_file import read_head_info
 
 ADDED_IN_FORMAT_3 = ("relevance.", "boilerplate.", "background_bias.", "backdrop_probe.", "word_")
-CAPTIONS = ['A man, with a "Camera" in a kitchen.', "Lopez quit", "A cup"]
+ADDED_IN_FORMAT_2 = ("mask.outliner.", "describes.")
 
 
 @pytest.fixture(scope="module")
-def head(reference, cpu):
-    return SceneHead.load(reference / "scene-head-3.safetensors", cpu)
+def head_files(reference, tmp_path_factory):
+    """A head's path by format. Release 0.1's head, of format 2, is format 3's first stage."""
+    paths = {4: HeadConfig().weights_file, 3: reference / "scene-head-3.safetensors"}
+    state = load_file(paths[3])
+    for version, absent_prefixes in ((2, ADDED_IN_FORMAT_3), (1, ADDED_IN_FORMAT_2)):
+        state = {name: v for name, v in state.items() if not name.startswith(absent_prefixes)}
+        paths[version] = tmp_path_factory.mktemp("head") / "head.safetensors"
+        save_file(state, paths[version], {"format": f"sgs-scene-head/{version}"})
+    return paths
 
 
-@pytest.fixture(scope="module")
-def tolerance(cpu):
-    """The values were recorded in float32, and this allows for bfloat16."""
-    return 1e-3 if cpu.reduced == "float32" else 0.25
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+def test_a_format_keeps_its_recorded_scores(version, head_files, reference, photos, monkeypatch):
+    lines = (reference / "scene-head-scores.jsonl").read_text().splitlines()
+    rows = [row for row in map(json.loads, lines) if row["format"] == version]
+    names = list(dict.fromkeys(row["photo"] for row in rows))
+    image_index = [names.index(row["photo"]) for row in rows]
+    images = photos | {"camera with borders": ImageOps.expand(photos["camera"], (128, 0), "black")}
+    monkeypatch.setattr(Runtime, "reduced", "float32")  # As recorded; int8 depends on the CPU.
+    head = SceneHead.load(head_files[version], Runtime.select("cpu"))
+    pixels = head.stack_images([images[name] for name in names])
+    scores, masks = head.submit_batch(pixels, image_index, [row["caption"] for row in rows])()
+    assert len(scores) == 6
+    for expected, actual, mask in zip(rows, scores, masks[image_index], strict=True):
+        assert mask.sum() == pytest.approx(expected["mask_area"], abs=1)
+        assert actual.cues == pytest.approx(expected["cues"], abs=0.01)
+        assert actual.details == pytest.approx(expected["details"], abs=1e-3)
+        assert actual.words.keys() == expected["words"].keys()
+        for name, values in actual.words.items():
+            np.testing.assert_allclose(values, expected["words"][name], atol=0.01)
 
 
-@pytest.fixture(scope="module")
-def legacy_state(reference):
-    """The tensors of release 0.1's head, which are that of format 3's first stage."""
-    state = load_file(reference / "scene-head-3.safetensors")
-    return {name: v for name, v in state.items() if not name.startswith(ADDED_IN_FORMAT_3)}
-
-
-def score_captions(head, photos):
-    pixels = head.stack_images([photos["camera"], photos["coffee"]])
-    return head.submit_batch(pixels, [0, 0, 1], CAPTIONS)().build_scores()
-
-
-def test_format_3_keeps_its_scores_and_its_arithmetic(head, photos, cpu, tolerance):
-    assert head.backbone.runtime == cpu
-    edited, news, _ = score_captions(head, photos)
-    expected = {"fg_text": -1.2758, "bg_text": 4.9233, "fg_bg": 0.3625, "backdrop": -13.3233}
-    assert edited.cues == pytest.approx(expected, abs=2 * tolerance)
-    assert news.cues["bg_text"] == pytest.approx(0.74, abs=2 * tolerance)
-
-
-def test_format_2_keeps_the_scores_of_release_0_1(head, legacy_state, photos, tolerance, tmp_path):
-    save_file(legacy_state, tmp_path / "head", {"format": "sgs-scene-head/2"})
-    weights = HeadWeights.load(tmp_path / "head")
-    assert weights.model == "google/siglip-base-patch16-224"
-    edited, news, no_subject = score_captions(SceneHead(weights, head.backbone), photos)
-    expected = {"fg_text": -1, "bg_text": 2.9233, "fg_bg": -0.2930, "backdrop": 1.5625}
-    assert edited.cues == pytest.approx(expected, abs=tolerance)
-    assert edited.words["bg_text"] == pytest.approx([-2.5749] * 7 + [3.8361], abs=2 * tolerance)
-    assert (news.cues["bg_text"], no_subject) == (-1, Scores())
-
-
-def test_format_1_lacks_the_upsampler_and_the_gate(head, legacy_state, photos, tmp_path):
-    absent = ("mask.outliner.", "describes.")
-    old = {name: v for name, v in legacy_state.items() if not name.startswith(absent)}
-    save_file(old, tmp_path / "old", {"format": "sgs-scene-head/1"})
-    HeadWeights.load(tmp_path / "old").save(tmp_path / "saved")
-    saved, weights = load_file(tmp_path / "saved"), HeadWeights.load(tmp_path / "saved")
-    assert all(torch.equal(saved[name], old[name]) for name in old)
-    images = scale_pixels(head.stack_images([photos["camera"]]))
-    assert not weights.mask_head.upsampler(torch.ones(1, 112, 14, 14), images).any()
-    assert not (weights.cue_model.caption_gate(torch.randn(5, 768)) < 0).any()
+def test_only_formats_1_to_3_follow_the_configured_precision(head_files, cpu):
+    formats = [read_head_info(head_files[version]).format for version in (1, 2, 3, 4)]
+    precisions = [head_format.select_runtime(cpu).precision for head_format in formats]
+    assert precisions == ["exact", "exact", "exact", "fast"]
 
 
 @pytest.mark.parametrize(
@@ -77,12 +64,14 @@ def test_format_1_lacks_the_upsampler_and_the_gate(head, legacy_state, photos, t
         ("sgs-scene-head/4 model", "has no tensor"),
     ],
 )
-def test_an_incomplete_file_is_rejected(legacy_state, tmp_path, format_name, message):
-    save_file(legacy_state, tmp_path / "head", {"format": format_name})
+def test_an_incomplete_file_is_rejected(head_files, cpu, tmp_path, format_name, message):
+    save_file(load_file(head_files[2]), tmp_path / "head", {"format": format_name})
     with pytest.raises(InputError, match=message):
-        HeadWeights.load(tmp_path / "head")
+        SceneHead.load(tmp_path / "head", cpu)
 
 
-def test_the_shipped_head_rejects_the_earlier_backbone_of_equal_widths(head):
-    with pytest.raises(InputError, match="has other weights"):
-        SceneHead(HeadWeights.load(HeadConfig().weights_file), head.backbone)
+@pytest.mark.parametrize(("version", "other_version"), [(2, 4), (3, 4), (4, 3)])
+def test_a_head_rejects_the_other_siglip_of_equal_widths(head_files, cpu, version, other_version):
+    model = read_head_info(head_files[other_version]).model
+    with pytest.raises(InputError, match=f"was fitted on google/siglip.*, but {model} has"):
+        SceneHead.load(head_files[version], cpu, model)

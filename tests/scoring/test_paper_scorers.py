@@ -132,9 +132,10 @@ def test_yes_no_equals_transformers(cpu, samples, tiny_qwen):
         assert scores.details["answer"] == ("No" if no > yes else "Yes")
 
 
-def test_a_control_token_in_a_caption_does_not_act(cpu, samples, tiny_qwen):
+def test_a_special_token_in_a_caption_is_text(cpu, samples, tiny_qwen):
     scorer = YesNo(cpu, model=tiny_qwen, question="{caption} real ?")
-    assert scorer([replace(samples[0], caption="a <|image_pad|>man")]) == scorer(samples[:1])
+    token, text = (replace(samples[0], caption=f"a <{gap}|image_pad|>man") for gap in ("", " "))
+    assert scorer([token]) == scorer([text])
 
 
 def test_smolvlm_describes_and_answers(cpu, photos):

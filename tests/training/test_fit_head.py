@@ -17,7 +17,7 @@ from sgs.fusion.calibration import Calibration
 from sgs.runtime.device import Runtime
 from sgs.scoring import backbones
 from sgs.scoring.backbones.base import Dimensions, ImageFeatures, Widths
-from sgs.scoring.head import SceneHead
+from sgs.scoring.head.model import Format4Head
 from sgs.scoring.head.weights import HeadWeights
 from sgs.scoring.head_file import read_head_info
 from sgs.training.head import captions, masks, picture
@@ -132,12 +132,12 @@ SECOND_STAGE = ("--news", "news.jsonl", "--backdrops", "backdrops.jsonl")
 
 @pytest.fixture(scope="module")
 def head(run_fit, directory):
-    return SceneHead(HeadWeights.load(directory / "first" / FILES[0]), ToyBackbone())
+    return Format4Head(HeadWeights.load(directory / "first" / FILES[0]), ToyBackbone())
 
 
 def compute_cue(head, name, images, texts=None):
     pixels = head.stack_images(images)
-    scores = head.submit_batch(pixels, range(12), texts or [""] * 12)().build_scores()
+    scores = head.submit_batch(pixels, range(12), texts or [""] * 12)().scores
     return np.array([row.cues[name] for row in scores])
 
 

@@ -1,7 +1,7 @@
 """The scene head in the test loop."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +15,12 @@ from sgs.data.pixels import ImageTransform, resize_image
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.stages import Model, SceneOutput, Stage
 from sgs.scoring.base import HEAD_CUES
+from sgs.scoring.head.base import HeadOutputs, SceneHead
 from sgs.scoring.head_file import read_head_info
 
 if TYPE_CHECKING:
     from sgs.evaluation.inference.batches import Batch
     from sgs.runtime.device import Runtime
-    from sgs.scoring.head.arrays import HeadArrays
-
-SCORING_VERSION = 2
-"""Increment this when a change to the code alters the outputs of a head of format 3 or later."""
 
 
 class HeadStage(Stage[SceneOutput]):
@@ -31,38 +28,36 @@ class HeadStage(Stage[SceneOutput]):
 
     name = "head"
     parse_output = SceneOutput.parse
-    cues = HEAD_CUES
 
     def __init__(self, config: HeadConfig, masks: Stage[SceneOutput] | None) -> None:
         self.config, self.masks = config, masks
         info = read_head_info(config.weights_file)
-        self.model, self.version = config.model or info.model, info.version
+        self.format, self.fitted_model = info.format, info.model
+        self.model = config.model or info.model
+        self.cues = {name: HEAD_CUES[name] for name in self.format.cue_names}
 
     def get_settings(self) -> dict[str, Any]:
+        # Checked here too, because a run whose outputs are all stored never loads the model.
+        self.format.check_model(self.fitted_model, self.model)
+        scoring_version = self.format.scoring_version
         return {
             "model": self.model,
             "revision": hub.get_revision(self.model),
             "weights": hash_file(self.config.weights_file),
             "masks": self.masks and self.masks.settings,
-            **({} if self.version < 3 else {"scoring": SCORING_VERSION}),
+            **({"scoring": scoring_version} if scoring_version else {}),
         }
 
     def get_key(self, item: Item) -> str:
         return hash_values(item.key, self.masks.get_key(item)) if self.masks else item.key
 
     def get_image_transform(self) -> ImageTransform:
-        from sgs.scoring.backbones import read_dimensions
-
-        return partial(resize_image, size=read_dimensions(self.model).image_size)
+        return partial(resize_image, size=self.format.read_image_size(self.model))
 
     def describe_runtime(self, runtime: "Runtime") -> str:
-        from sgs.scoring.head.weights import select_head_runtime
-
-        return super().describe_runtime(select_head_runtime(runtime, self.version))
+        return super().describe_runtime(self.format.select_runtime(runtime))
 
     def load_model(self, runtime: "Runtime") -> Model[SceneOutput]:
-        from sgs.scoring.head import SceneHead
-
         head = SceneHead.load(self.config.weights_file, runtime, self.model)
 
         def run_batch(batch: "Batch") -> Iterator[SceneOutput]:
@@ -73,20 +68,31 @@ class HeadStage(Stage[SceneOutput]):
                 pixels, index = pixels[index], list(range(len(index)))
                 masks = list(map(unpack_mask, batch.subjects))
             captions = [item.record.text for item in batch.items]
-            return self._convert_outputs(head.submit_batch(pixels, index, captions, masks))
+            return self._convert_outputs(head.submit_batch(pixels, index, captions, masks), index)
 
         return run_batch
 
     def _convert_outputs(
-        self, wait_for_arrays: Callable[[], "HeadArrays"]
+        self, wait_for_outputs: Callable[[], HeadOutputs], image_index: Sequence[int]
     ) -> Iterator[SceneOutput]:
-        arrays = wait_for_arrays()
-        scores = arrays.build_scores()
+        scores, masks = wait_for_outputs()
         if not all(math.isfinite(cue) for score in scores for cue in score.cues.values()):
             raise InputError(
                 f"The scene head's cues are not finite: the weights of {self.model} are damaged."
             )
-        subjects = pack_masks(arrays.subjects.build_masks())
-        for score, image in zip(scores, arrays.image_index, strict=True):
+        subjects = pack_masks(masks)
+        for score, image in zip(scores, image_index, strict=True):
             embeddings = score.embeddings if self.keeps_embeddings else {}
             yield SceneOutput(score.cues, score.details, score.words, subjects[image], embeddings)
+
+
+def build_caption_notes(
+    scorers: Iterable[Stage[SceneOutput]], captions: Iterable[str]
+) -> dict[str, list[str]]:
+    """Return the scene head's notes by caption, such as that it cut the caption.
+
+    Captions without notes are omitted. The notes are computed from the text, so stored outputs
+    need not contain them. Returns {} if `scorers` has no scene head.
+    """
+    head = next((stage for stage in scorers if isinstance(stage, HeadStage)), None)
+    return head.format.build_caption_notes(head.model, list(set(captions))) if head else {}

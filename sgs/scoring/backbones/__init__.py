@@ -1,14 +1,18 @@
 """The frozen image-text models under the scene head, selected by `model_type` in config.json."""
 
+from typing import TYPE_CHECKING
+
 from sgs.base.errors import InputError
 from sgs.plugins import BACKBONES, find_class
-from sgs.runtime.device import Runtime
 from sgs.scoring.backbones.base import Backbone, Dimensions, read_model_json
+
+if TYPE_CHECKING:
+    from sgs.runtime.device import Runtime
 
 __all__ = ["load_backbone", "read_dimensions"]
 
 
-def load_backbone(model: str, runtime: Runtime) -> Backbone:
+def load_backbone(model: str, runtime: "Runtime") -> Backbone:
     """Load `model`, a Hugging Face name or a local directory."""
     return _find_backbone_class(model)(model, runtime)
 

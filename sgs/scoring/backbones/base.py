@@ -1,15 +1,19 @@
-"""The `Backbone` protocol, and the code that its implementations share."""
+"""The `Backbone` protocol, and its implementations' shared code. It does not import torch."""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from sgs.base import hub
 from sgs.base.errors import InputError
-from sgs.runtime.device import Runtime
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from sgs.runtime.device import Runtime
 
 FEATURE_LAYER_COUNT = 4
 WEIGHTS_FILE, SHARD_INDEX_FILE = "model.safetensors", "model.safetensors.index.json"

@@ -17,7 +17,8 @@ from sgs.scoring.backbones.base import (
     Widths,
     select_feature_layers,
 )
-from sgs.scoring.backbones.vocabulary import JsonTokenizer, Vocabulary
+from sgs.scoring.backbones.tokenization import JsonTokenizer
+from sgs.scoring.backbones.vocabulary import Vocabulary
 
 
 class ClipBackbone:

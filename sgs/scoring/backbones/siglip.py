@@ -25,15 +25,10 @@ from sgs.scoring.backbones.base import (
     read_model_json,
 )
 from sgs.scoring.backbones.siglip_layers import ImageTower, RegionPool, TextTower, TowerConfig
-from sgs.scoring.backbones.vocabulary import (
-    JsonTokenizer,
-    SentencePieceTokenizer,
-    TextTokenizer,
-    Vocabulary,
-)
+from sgs.scoring.backbones.tokenization import load_tokenizer
+from sgs.scoring.backbones.vocabulary import Vocabulary
 
 NAFLEX_PATCH_COUNT = 256
-GEMMA_VOCABULARY_SIZE = 256_000
 TOKEN_EMBEDDINGS = "text_model.embeddings.token_embedding.weight"
 _PUBLISHED_NAMES = {
     "patches": "embeddings.patch_embedding",
@@ -61,7 +56,7 @@ class SiglipBackbone:
             # One part at a time, and copies of what is kept: a mapped file counts as our memory.
             checkpoint = _Checkpoint(model)
             embeddings = checkpoint.read_tensors([TOKEN_EMBEDDINGS])[TOKEN_EMBEDDINGS]
-            self._tokenizer = _load_tokenizer(model, len(embeddings))
+            self._tokenizer = load_tokenizer(model)
             self.vocabulary = Vocabulary(self._tokenizer, embeddings, runtime.device)
             load = checkpoint.load_network
             self._pool = deepcopy(load(RegionPool, vision, "vision_model.head")).to(runtime.device)
@@ -106,14 +101,6 @@ class SiglipBackbone:
 
     def embed_words(self, words: Sequence[str]) -> Tensor:
         return self.vocabulary.embed_words(words)
-
-
-def _load_tokenizer(model: str, vocabulary_size: int) -> TextTokenizer:
-    # A copy that transformers saved has only the JSON file.
-    is_gemma = vocabulary_size == GEMMA_VOCABULARY_SIZE
-    if is_gemma and (path := hub.find_model_file(model, "tokenizer.model")):
-        return SentencePieceTokenizer(path)
-    return JsonTokenizer(hub.resolve_model_file(model, "tokenizer.json"))
 
 
 def _read_tower_configs(model: str) -> tuple[TowerConfig, TowerConfig]:

@@ -1,78 +1,25 @@
-"""A backbone's tokenizer and token embeddings."""
+"""A backbone's token embeddings."""
 
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import torch
-from sentencepiece import SentencePieceProcessor
-from tokenizers import Tokenizer, normalizers
 from torch import Tensor
 from torch.nn import functional as F
 
-from sgs.base.errors import InputError
 from sgs.runtime.transfers import copy_to_device
+from sgs.scoring.backbones.tokenization import TextTokenizer
 
 WORD_CACHE_SIZE = 1 << 16
 _PUNCTUATION = ".,;:!?\"'()"
-# All these models were trained on lower case, but SigLIP 2's files do not convert to it.
-_LOWERCASE = normalizers.Lowercase()
-
-
-class TextTokenizer(Protocol):
-    def encode_texts(self, texts: Sequence[str]) -> list[list[int]]:
-        """Return each text's token ids in lower case, without start and end tokens."""
-
-    def get_token_id(self, token: str) -> int | None: ...
-
-
-class JsonTokenizer:
-    """Reads a `tokenizer.json`."""
-
-    def __init__(self, path: Path) -> None:
-        try:
-            self._tokenizer = Tokenizer.from_buffer(path.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{path} is not a valid tokenizer: {error}") from error
-        # A tokenizer is saved with the settings of its last call.
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        steps = [_LOWERCASE, self._tokenizer.normalizer]
-        self._tokenizer.normalizer = normalizers.Sequence([s for s in steps if s is not None])
-
-    def encode_texts(self, texts: Sequence[str], *, special: bool = False) -> list[list[int]]:
-        """With `special`, include the start and end tokens."""
-        encodings = self._tokenizer.encode_batch_fast(list(texts), add_special_tokens=special)
-        return [encoding.ids for encoding in encodings]
-
-    def get_token_id(self, token: str) -> int | None:
-        token_id: int | None = self._tokenizer.token_to_id(token)
-        return token_id
-
-
-class SentencePieceTokenizer:
-    """Reads a `tokenizer.model`: for SigLIP 2, in a tenth of the JSON file's time and memory."""
-
-    def __init__(self, path: Path) -> None:
-        try:
-            self._processor = SentencePieceProcessor(str(path))
-        except (RuntimeError, OSError) as error:
-            raise InputError(f"{path} is not a valid tokenizer: {error}") from error
-
-    def encode_texts(self, texts: Sequence[str]) -> list[list[int]]:
-        lowered = list(map(_LOWERCASE.normalize_str, texts))
-        ids: list[list[int]] = self._processor.encode(lowered, num_threads=1)
-        return ids
-
-    def get_token_id(self, token: str) -> int | None:
-        token_id = self._processor.piece_to_id(token)
-        return None if self._processor.is_unknown(token_id) else token_id
 
 
 class Vocabulary:
-    """`embeddings` (V, widths.word) stay where they are: a run reads few of SigLIP 2's 0.8 GB."""
+    """Looks up token embeddings (V, widths.word), and copies only the selected rows to `device`.
+
+    SigLIP 2's table has 0.8 GB, of which a run reads few rows.
+    """
 
     def __init__(self, tokenizer: TextTokenizer, embeddings: Tensor, device: torch.device) -> None:
         self._tokenizer, self._embeddings, self._device = tokenizer, embeddings, device
@@ -84,7 +31,7 @@ class Vocabulary:
         return rows[copy_to_device(index, self._device)]
 
     def embed_words(self, words: Sequence[str]) -> Tensor:
-        """A word without tokens, such as punctuation under SigLIP, receives zeros."""
+        """Return each word's unit mean token embedding, or zeros if the word has no tokens."""
         ids = self._tokenize_words(words)
         tokens = self.embed_tokens(torch.from_numpy(np.fromiter(chain(*ids), np.int64)))
         offsets = copy_to_device(np.cumsum([0, *map(len, ids)])[:-1], self._device)

@@ -1,5 +1,5 @@
-"""The scene head: a subject mask and four cues from one image pass and one text pass."""
+"""The scene head: subject masks and cues from one image pass and one text pass."""
 
-from sgs.scoring.head.model import SceneHead
+from sgs.scoring.head.base import SceneHead
 
 __all__ = ["SceneHead"]

@@ -1,6 +1,6 @@
 """The fitted model from region and text embeddings to cues."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from sgs.scoring.head.caption import (
     CaptionFeatureExtractor,
     CaptionLogits,
 )
+from sgs.scoring.head.format4 import Format4
 from sgs.scoring.head.picture import (
     PromptBackdropHead,
     RegionConsistencyHead,
@@ -20,8 +21,9 @@ from sgs.scoring.head.picture import (
 from sgs.scoring.head.regions import Regions
 from sgs.scoring.head.text import EncodedText
 
-CUES = ("fg_text", "bg_text", "fg_bg", "backdrop")
-SUBJECT_CUES = CUES[0::2]
+CUES = Format4.cue_names
+SUBJECT_CUES = ("fg_text", "fg_bg")
+CAPTION_CUES = ("fg_text", "bg_text")
 DETAILS = ("sim_fg_text", "sim_bg_text", "sim_fg_bg", "sim_backdrop")
 WORDS = ("fg_text", "bg_text", "sim_fg_text", "sim_bg_text")
 
@@ -51,11 +53,9 @@ class RegionAnalysis(NamedTuple):
     word_fit: Tensor
 
 
-class CueModel(nn.Module):
-    """The parts fitted on outlined photos. On their own, they are a head of format 1 or 2."""
+class RegionAnalyzer(nn.Module):
+    """The parts that are fitted on outlined photos. A subclass turns their outputs into cues."""
 
-    is_legacy: ClassVar[bool] = True
-    """A legacy head keeps borders, and abstains altogether where there is no subject."""
     floors: Tensor
 
     def __init__(
@@ -70,17 +70,6 @@ class CueModel(nn.Module):
         self.classifier = CaptionClassifier()
         self.caption_gate = nn.Linear(width, 1)  # The log-odds that a caption describes a scene.
         self.register_buffer("floors", torch.full((len(CUES),), -torch.inf))
-
-    def forward(self, regions: Regions, text: EncodedText) -> CueOutputs:
-        """Score N captions, each against its row of `regions`."""
-        analysis, backdrop = self.analyze_regions(regions, text), self.backdrop(regions)
-        picture = torch.stack([analysis.inconsistency, backdrop], dim=1)
-        cues = torch.cat([analysis.caption_conflicts, picture], dim=1).maximum(self.floors)
-        conflicts = analysis.logits.words.maximum(analysis.logits.replaced[text.rows, None])
-        # Word scores assume that the caption is false, so a caption that raises no cue marks none.
-        at_floor = (analysis.caption_conflicts <= self.floors[:2]).all(1)[text.rows, None]
-        conflicts = torch.where(at_floor, conflicts.clamp(max=0), conflicts)
-        return self.build_outputs(regions, text, analysis, cues, backdrop, conflicts)
 
     def analyze_regions(self, regions: Regions, text: EncodedText) -> RegionAnalysis:
         separation = self.separator(regions)

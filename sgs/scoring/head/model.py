@@ -1,9 +1,7 @@
-"""The scene head: images and captions in, subject masks and scores out."""
+"""The loaded head of format 4: images and captions in, subject masks and scores out."""
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -12,38 +10,27 @@ from PIL.Image import Image
 from torch import Tensor
 
 from sgs.data.masks import Mask, resize_mask
-from sgs.runtime.device import Runtime
 from sgs.runtime.transfers import HostCopy, copy_to_device
-from sgs.scoring.backbones import load_backbone
 from sgs.scoring.backbones.base import Backbone
-from sgs.scoring.head.arrays import HeadArrays, SubjectArrays
-from sgs.scoring.head.images import stack_images
+from sgs.scoring.head.base import HeadOutputs, SceneHead
+from sgs.scoring.head.host_outputs import CueArrays, SubjectArrays
 from sgs.scoring.head.mask_head import MASK_SIZE
-from sgs.scoring.head.regions import MIN_SUBJECT_AREA, RegionEncoder
-from sgs.scoring.head.text import TextEncoder, split_words
-from sgs.scoring.head.weights import HeadWeights, select_head_runtime
+from sgs.scoring.head.regions import RegionEncoder
+from sgs.scoring.head.text import TextEncoder
+from sgs.scoring.head.weights import HeadWeights
+from sgs.scoring.head.words import split_words
 
 
-class SceneHead:
+class Format4Head(SceneHead):
+    region_encoder_class = RegionEncoder
+
     def __init__(self, weights: HeadWeights, backbone: Backbone) -> None:
         weights.check_backbone(backbone)
         self.weights, self.backbone = weights, backbone
+        self.image_size = backbone.dimensions.image_size
         self.cue_model = weights.cue_model.to(backbone.runtime.device)
-        self.region_encoder = RegionEncoder(
-            backbone, weights.mask_head, is_legacy=self.cue_model.is_legacy
-        )
+        self.region_encoder = self.region_encoder_class(backbone, weights.mask_head)
         self.text_encoder = TextEncoder(backbone)
-
-    @classmethod
-    def load(cls, path: Path, runtime: Runtime, model: str | None = None) -> Self:
-        """`model` replaces the backbone that the file names, for example with a local copy."""
-        weights = HeadWeights.load(path)
-        runtime = select_head_runtime(runtime, weights.version)
-        return cls(weights, load_backbone(model or weights.model, runtime))
-
-    def stack_images(self, images: Sequence[Image]) -> Tensor:
-        """Return RGB images as the uint8 pixels (B, S, S, 3) that `submit_batch` takes."""
-        return stack_images(images, self.backbone.dimensions.image_size)
 
     @torch.inference_mode()
     def submit_batch(
@@ -52,12 +39,7 @@ class SceneHead:
         image_index: Sequence[int],
         captions: Sequence[str],
         masks: Sequence[Mask | None] | None = None,
-    ) -> Callable[[], HeadArrays]:
-        """Score N captions against U images (U, S, S, 3); `image_index` gives each one's image.
-
-        `masks`, at any resolution, replace the predicted ones. The device may still be running
-        when this returns: calling the result waits for it.
-        """
+    ) -> Callable[[], HeadOutputs]:
         encoded = self.region_encoder(pixels, None if masks is None else _stack_masks(masks))
         index = copy_to_device(image_index, encoded.masks.device)
         words = [split_words(caption) for caption in captions]
@@ -68,24 +50,20 @@ class SceneHead:
         )
         subject_copy = HostCopy(encoded.masks, encoded.is_blank)
 
-        def wait_for_arrays() -> HeadArrays:
+        def wait_for_outputs() -> HeadOutputs:
             cues, details, word_scores, embeddings = outputs.wait_for_arrays()
             subjects = self._build_subjects(subject_copy, is_predicted=masks is None)
             bounds = pairwise(accumulate(map(len, words), initial=0))
             word_rows = [word_scores[start:end] for start, end in bounds]
-            return HeadArrays(captions, image_index, subjects, cues, details, word_rows, embeddings)
+            rows = CueArrays(captions, image_index, subjects, cues, details, word_rows, embeddings)
+            return HeadOutputs(rows.build_scores(), subjects.build_masks())
 
-        return wait_for_arrays
-
-    def segment_images(self, images: Sequence[Image]) -> list[Mask | None]:
-        """Return each RGB image's subject mask (H, W), or None where it has no subject."""
-        return self.encode_scenes(images)[0] if images else []
+        return wait_for_outputs
 
     @torch.inference_mode()
     def encode_scenes(
         self, images: Sequence[Image]
     ) -> tuple[list[Mask | None], NDArray[np.float32]]:
-        """Return the subject masks (H, W), and the embeddings (B, E) of the backgrounds."""
         encoded = self.region_encoder(self.stack_images(images))
         subject_copy = HostCopy(encoded.masks, encoded.is_blank)
         subjects = self._build_subjects(subject_copy, is_predicted=True).build_masks()
@@ -97,10 +75,7 @@ class SceneHead:
 
     def _build_subjects(self, subject_copy: HostCopy, *, is_predicted: bool) -> SubjectArrays:
         masks, is_blank = subject_copy.wait_for_arrays()
-        has_subject, is_scored = masks.any((1, 2)), ~is_blank
-        if self.cue_model.is_legacy:  # For other heads, the encoder has emptied the small masks.
-            has_subject = is_scored = masks.mean((1, 2)) >= MIN_SUBJECT_AREA
-        return SubjectArrays(masks, has_subject, is_scored, is_predicted)
+        return SubjectArrays(masks, masks.any((1, 2)), ~is_blank, is_predicted)
 
 
 def _stack_masks(masks: Sequence[Mask | None]) -> Tensor:

@@ -1,12 +1,11 @@
-"""The cues from format 3 on, which add parts fitted on news and on surreal scenes."""
+"""The cue model, which adds the parts fitted on news and on surreal scenes."""
 
 import torch
 from torch import Tensor, nn
 
-from sgs.runtime.transfers import copy_to_device
 from sgs.scoring.backbones.base import Widths
 from sgs.scoring.head.bank import ReferenceBank
-from sgs.scoring.head.cues import CueModel, CueOutputs, RegionAnalysis
+from sgs.scoring.head.cues import CUES, SUBJECT_CUES, CueOutputs, RegionAnalysis, RegionAnalyzer
 from sgs.scoring.head.regions import Regions
 from sgs.scoring.head.text import EncodedText
 
@@ -26,7 +25,8 @@ def stack_cues(
 ) -> Tensor:
     """Return the cues (N, 4) in the order of CUES. SUBJECT_CUES abstain without a subject."""
     cues = torch.column_stack([captions, inconsistency, backdrop])
-    cues[:, 0::2].masked_fill_(regions.area[:, None] == 0, ABSTENTION)
+    for name in SUBJECT_CUES:
+        cues[:, CUES.index(name)].masked_fill_(regions.area == 0, ABSTENTION)
     return cues
 
 
@@ -51,12 +51,9 @@ class RelevanceHead(nn.Module):
         return cosines @ self.cosine_weights.T + offsets
 
 
-class NewsCueModel(CueModel):
+class NewsCueModel(RegionAnalyzer):
     """Judges any caption that is not boilerplate, with or without a subject in the image."""
 
-    is_legacy = False
-    description_offsets = (0.0, 0.0)
-    """Added to the description classifier's log-odds for the subject and the background."""
     max_boilerplate_words = 8
     word_cosine_moments: Tensor
     fingerprint: Tensor
@@ -68,7 +65,7 @@ class NewsCueModel(CueModel):
         self.relevance = RelevanceHead(widths.embedding)
         self.bank = ReferenceBank(1, widths.embedding)  # It adds nothing until it is replaced.
         self.boilerplate = nn.Linear(widths.embedding, 1)
-        # Format 3 subtracts this from `fg_bg`. It is zero in later ones, where it lowered recall.
+        # Subtracted from `fg_bg`. The fit sets it to zero, since other values lowered recall.
         self.background_bias = nn.Linear(widths.embedding, 1)
         self.backdrop_probe = nn.Linear(2 * widths.embedding + 1, 1)
         self.register_buffer("word_cosine_moments", torch.tensor([0.0, 1.0]))  # Mean and deviation.
@@ -94,15 +91,18 @@ class NewsCueModel(CueModel):
         self, regions: Regions, text: EncodedText, analysis: RegionAnalysis, unrelated: Tensor
     ) -> Tensor:
         """Return `fg_text` and `bg_text` (N, 2). A fit passes out-of-fold `unrelated`."""
-        offsets = copy_to_device(self.description_offsets, unrelated.device)
         contradicted = self._find_contradictions(regions, analysis)
-        conflicts = (analysis.caption_conflicts + offsets).masked_fill(~contradicted, -torch.inf)
+        conflicts = self._compute_conflicts(analysis).masked_fill(~contradicted, -torch.inf)
         # `bincount` would synchronize a GPU, to size its result.
         counts = text.rows.new_zeros(len(unrelated))
         counts.index_add_(0, text.rows, torch.ones_like(text.rows))
         is_short = counts <= self.max_boilerplate_words
         is_boilerplate = (self.boilerplate(text.captions) > 0) & is_short[:, None]
         return unrelated.maximum(conflicts).masked_fill(is_boilerplate, ABSTENTION)
+
+    def _compute_conflicts(self, analysis: RegionAnalysis) -> Tensor:
+        """Return the log-odds (N, 2) that each caption contradicts the subject and background."""
+        return analysis.caption_conflicts
 
     def _find_contradictions(self, regions: Regions, analysis: RegionAnalysis) -> Tensor:
         # The description classifier was fitted on images with a subject only.

@@ -51,25 +51,24 @@ class EncodedImages(NamedTuple):
 
 
 class RegionEncoder:
-    """The backbone's image pass and the mask head.
+    """Runs the backbone's image pass and the mask head.
 
-    Unless `is_legacy`, it trims uniform borders, detects blank images, and treats a subject under
-    MIN_SUBJECT_AREA as background, with an area of 0.
+    It trims uniform borders, detects blank images, and treats a subject under MIN_SUBJECT_AREA as
+    background, with an area of 0.
     """
 
-    def __init__(self, backbone: Backbone, mask_head: MaskHead, *, is_legacy: bool = False) -> None:
-        self.backbone, self.is_legacy = backbone, is_legacy
+    def __init__(self, backbone: Backbone, mask_head: MaskHead) -> None:
+        self.backbone = backbone
         self.mask_head = backbone.runtime.optimize(deepcopy(mask_head))
 
     def __call__(self, pixels: Tensor, masks: Tensor | None = None) -> EncodedImages:
         """Encode uint8 pixels (B, S, S, 3). `masks` (B, 112, 112) replace the predicted ones."""
         pixels = copy_to_device(pixels, self.backbone.runtime.device)
         masks = None if masks is None else copy_to_device(masks, pixels.device)
+        return self._encode_pixels(pixels, masks)
+
+    def _encode_pixels(self, pixels: Tensor, masks: Tensor | None) -> EncodedImages:
         images = scale_pixels(pixels)
-        if self.is_legacy:
-            features, used = self._segment_images(images, masks)
-            is_blank = used.new_zeros(len(used))
-            return EncodedImages(embed_regions(self.backbone, features, used), used, is_blank)
         boxes, is_blank = ContentBoxes.detect(pixels), detect_blank_images(images)
         cropped = None if masks is None else boxes.crop_masks(masks)
         features, used = self._segment_images(boxes.crop_images(images), cropped)

@@ -11,8 +11,6 @@ from sgs.runtime.transfers import copy_to_device
 from sgs.scoring.backbones.base import Backbone
 
 CACHE_SIZE = 4096
-MAX_WORD_COUNT = 64
-MAX_WORD_LENGTH = 40
 
 
 class EncodedText(NamedTuple):
@@ -25,13 +23,6 @@ class EncodedText(NamedTuple):
     captions: Tensor
     words: Tensor
     rows: Tensor
-
-
-def split_words(caption: str) -> list[str]:
-    """Return the first MAX_WORD_COUNT whitespace-separated words, truncated to MAX_WORD_LENGTH."""
-    # JSON allows lone surrogates, which the tokenizer rejects.
-    words = caption.encode(errors="replace").decode().split(maxsplit=MAX_WORD_COUNT)
-    return [word[:MAX_WORD_LENGTH] for word in words[:MAX_WORD_COUNT]]
 
 
 class TextEncoder:

@@ -1,6 +1,6 @@
 """The scene head's fitted parameters, and their file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -10,21 +10,19 @@ from torch import Tensor, nn
 
 from sgs.base.errors import InputError
 from sgs.base.files import write_atomically
-from sgs.runtime.device import Runtime
 from sgs.scoring.backbones.base import Backbone, Widths
 from sgs.scoring.head.bank import ReferenceBank
-from sgs.scoring.head.cues import CueModel
+from sgs.scoring.head.cues import RegionAnalyzer
 from sgs.scoring.head.mask_head import MaskHead
 from sgs.scoring.head.news import NewsCueModel
-from sgs.scoring.head.text import MAX_WORD_COUNT
 from sgs.scoring.head_file import (
-    VERSION,
     HeadInfo,
     create_head_error,
     format_metadata,
     read_head_info,
 )
 
+FORMAT_VERSION = 4
 STORED_NAMES = {
     "mask_head.upsampler.": "mask.outliner.",
     "mask_head.": "mask.",
@@ -43,10 +41,6 @@ STORED_NAMES = {
     "cue_model.": "",
 }
 """The prefix of a tensor's name in a file, by its prefix in the code. The first match applies."""
-ADDED_IN_FORMAT = {"mask.outliner.": 2, "describes.": 2, "bank.": 4, "fingerprint": 4}
-"""Parts that earlier formats lack, by prefix. With zero weights, they change no output."""
-FORMAT_3_DESCRIPTION_OFFSETS = (1.0, 2.0)
-FIRST_INT8_VERSION = 4
 MIN_FINGERPRINT_COSINE = 0.95
 
 
@@ -56,13 +50,14 @@ class HeadWeights:
 
     model: str
     mask_head: MaskHead
-    cue_model: CueModel
-    version: int = VERSION
+    cue_model: RegionAnalyzer
+    version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
         self._join_modules().eval().requires_grad_(False)
 
     def check_backbone(self, backbone: Backbone) -> None:
+        """Raise InputError if `backbone` contradicts the widths or the fingerprint in the file."""
         if (widths := backbone.dimensions.widths) != self.cue_model.widths:
             raise InputError(
                 f"The scene head was fitted on {self.model}, with {self.cue_model.widths}, but the "
@@ -85,16 +80,21 @@ class HeadWeights:
             temporary.write_bytes(save(state, format_metadata(HeadInfo(self.version, self.model))))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(
+        cls,
+        path: Path,
+        cue_model_class: type[RegionAnalyzer] = NewsCueModel,
+        absent_prefixes: tuple[str, ...] = (),
+    ) -> Self:
+        """Read the file at `path`. Tensors under `absent_prefixes` default to zeros."""
         info = read_head_info(path)
         try:
             stored = load_file(path)
-            weights = cls(info.model, *_build_modules(stored, info.version), info.version)
-            absent = tuple(name for name, added in ADDED_IN_FORMAT.items() if added > info.version)
+            weights = cls(info.model, *_build_modules(stored, cue_model_class), info.version)
             state = weights._join_modules().state_dict()
             for name in state:
                 key = _get_stored_name(name)
-                is_absent = key.startswith(absent)
+                is_absent = key.startswith(absent_prefixes)
                 state[name] = stored.pop(key, 0 * state[name]) if is_absent else stored.pop(key)
             if stored:
                 raise ValueError(f"it has the unexpected tensor {min(stored)}")
@@ -114,12 +114,9 @@ def compute_fingerprint(backbone: Backbone) -> Tensor:
     return backbone.embed_words(["man"])[0].cpu()
 
 
-def select_head_runtime(runtime: Runtime, version: int) -> Runtime:
-    """A head runs in the arithmetic that it was calibrated in, whatever the detector's is."""
-    return replace(runtime, precision="fast") if version >= FIRST_INT8_VERSION else runtime
-
-
-def _build_modules(stored: dict[str, Tensor], version: int) -> tuple[MaskHead, CueModel]:
+def _build_modules(
+    stored: dict[str, Tensor], cue_model_class: type[RegionAnalyzer]
+) -> tuple[MaskHead, RegionAnalyzer]:
     def get_shape(name: str) -> tuple[int, ...]:
         return stored[_get_stored_name(name)].shape
 
@@ -130,15 +127,9 @@ def _build_modules(stored: dict[str, Tensor], version: int) -> tuple[MaskHead, C
         get_shape(f"cue_model.backdrop.{name}") for name in ("surreal", "ordinary")
     )
     widths = Widths(patch_width, embedding_width, word_width)
-    if version < 3:
-        return MaskHead(patch_width), CueModel(widths, code_width, surreal_count, ordinary_count)
-    cue_model = NewsCueModel(widths, code_width, surreal_count, ordinary_count)
-    if version == 3:
-        cue_model.description_offsets = FORMAT_3_DESCRIPTION_OFFSETS
-        cue_model.max_boilerplate_words = MAX_WORD_COUNT
-    else:
-        cluster_count, _ = get_shape("cue_model.bank.images")
-        cue_model.bank = ReferenceBank(cluster_count, embedding_width)
+    cue_model = cue_model_class(widths, code_width, surreal_count, ordinary_count)
+    if isinstance(cue_model, NewsCueModel) and "bank.images" in stored:
+        cue_model.bank = ReferenceBank(len(stored["bank.images"]), embedding_width)
     return MaskHead(patch_width), cue_model
 
 

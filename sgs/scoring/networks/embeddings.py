@@ -15,6 +15,7 @@ from sgs.base.errors import InputError
 from sgs.data.pixels import clamp_aspect_ratio
 from sgs.runtime.device import Runtime
 from sgs.runtime.pretrained import load_network, move_inputs, split_batches
+from sgs.scoring.backbones.tokenization import disable_special_tokens
 
 Vector = NDArray[np.float32]
 
@@ -55,6 +56,7 @@ class JointEmbedder(ImageEmbedder):
         self.tokenizer = hub.load_pretrained(
             PreTrainedTokenizerFast if self.siglip else AutoTokenizer, name
         )
+        disable_special_tokens(self.tokenizer.backend_tokenizer)
 
     def embed_texts(self, texts: Iterable[str]) -> list[Vector]:
         vectors = []
@@ -65,6 +67,7 @@ class JointEmbedder(ImageEmbedder):
                 padding="max_length" if self.siglip else True,
                 max_length=self.network.config.text_config.max_position_embeddings,
                 truncation=True,
+                split_special_tokens=True,
                 return_attention_mask=not self.siglip,
                 return_token_type_ids=False,
                 return_tensors="pt",

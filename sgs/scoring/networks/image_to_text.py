@@ -16,6 +16,7 @@ from transformers import (
 from sgs.base import hub
 from sgs.runtime.device import Runtime
 from sgs.runtime.pretrained import load_network, move_inputs
+from sgs.scoring.backbones.tokenization import escape_special_token
 from sgs.scoring.networks.blip import fuse_attention
 
 GREEDY = {"do_sample": False, "num_beams": 1}
@@ -59,9 +60,9 @@ class ImageToText:
         return move_inputs(self.network, encoded)
 
     def _build_chat(self, image: Image, prompt: str) -> list[dict[str, Any]]:
-        # A caption that contains a control token, such as <image>, must not act as one.
+        # A special token in a caption, such as <image>, must be tokenized as text.
         for token in self.tokenizer.added_tokens_decoder.values():
             if token.special:
-                prompt = prompt.replace(token.content, " ")
+                prompt = prompt.replace(token.content, escape_special_token(token.content))
         content = [{"type": "image", "image": image}, {"type": "text", "text": prompt}]
         return [{"role": "user", "content": content}]

@@ -14,6 +14,7 @@ class SentenceSimilarity:
         with hub.convert_loader_errors(name):
             self.model = SentenceTransformer(str(directory), device=str(device))
         hub.check_tokenizer(self.model.tokenizer, name)
+        self.model.tokenizer.split_special_tokens = True  # `[SEP]` in a sentence is text.
 
     def __call__(self, first: Sequence[str], second: Sequence[str]) -> list[float]:
         """Return the cosine of each pair."""

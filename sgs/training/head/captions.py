@@ -12,7 +12,7 @@ from sgs.data.coco import AnnotatedImage
 from sgs.data.edits.words import PLACES, SUBJECTS
 from sgs.scoring.backbones.base import Backbone
 from sgs.scoring.head.caption import CaptionClassifier, CaptionFeatureExtractor, CaptionFeatures
-from sgs.scoring.head.text import split_words
+from sgs.scoring.head.words import split_words
 from sgs.training.head import prompts
 from sgs.training.head.linear import fit_logistic, fit_ridge
 from sgs.training.head.pairs import (

@@ -18,7 +18,7 @@ from sgs.scoring.backbones.base import Backbone
 from sgs.scoring.head.mask_head import MaskHead
 from sgs.scoring.head.pixel_features import PixelFeatures
 from sgs.scoring.head.regions import RegionEncoder, Regions
-from sgs.scoring.head.text import split_words
+from sgs.scoring.head.words import split_words
 from sgs.training.head.cache import TensorCache, fingerprint_images
 from sgs.training.head.common import encode_images, iterate_batches, load_image
 from sgs.training.head.masks import fit_mask_head, is_held_out

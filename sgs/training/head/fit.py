@@ -10,10 +10,11 @@ from torch import Tensor
 from sgs.base.files import hash_file
 from sgs.fusion.calibration import Calibration
 from sgs.scoring.head.caption import CENTRED_COSINES
-from sgs.scoring.head.cues import CUES, CueModel
+from sgs.scoring.head.cues import CUES, RegionAnalyzer
 from sgs.scoring.head.news import ABSTENTION, NewsCueModel, stack_cues
-from sgs.scoring.head.text import attach_words, split_words
+from sgs.scoring.head.text import attach_words
 from sgs.scoring.head.weights import HeadWeights, compute_fingerprint
+from sgs.scoring.head.words import split_words
 from sgs.training.head.backdrops import build_composites, fit_backdrop_probe
 from sgs.training.head.captions import fit_boilerplate
 from sgs.training.head.dataset import FittingData
@@ -96,7 +97,7 @@ def fit_news_cues(
     return FittedHead(HeadWeights(base.model, base.mask_head, model), calibration, rates)
 
 
-def _copy_first_stage(base: CueModel) -> NewsCueModel:
+def _copy_first_stage(base: RegionAnalyzer) -> NewsCueModel:
     sizes = len(base.separator.basis[0]), len(base.backdrop.surreal), len(base.backdrop.ordinary)
     model = NewsCueModel(base.widths, *sizes)
     state = {name: v for name, v in base.state_dict().items() if not name.startswith("bank.")}

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from sgs.scoring.backbones.base import Backbone
 from sgs.scoring.head.caption import CaptionFeatureExtractor, CaptionFeatures
-from sgs.scoring.head.cues import CueModel
+from sgs.scoring.head.cues import RegionAnalyzer
 from sgs.scoring.head.mask_head import MaskHead
-from sgs.scoring.head.text import attach_words, split_words
+from sgs.scoring.head.text import attach_words
+from sgs.scoring.head.words import split_words
 from sgs.training.head import picture
 from sgs.training.head.captions import fit_caption_gate, fit_classifier, fit_extractor, has_pairing
 from sgs.training.head.dataset import FittingData
@@ -25,14 +26,16 @@ MIN_FLOOR = -1.0
 """Lower log-odds are no evidence against a caption."""
 
 
-def fit_region_cues(store: FeatureStore, mask_head: MaskHead, data: FittingData) -> CueModel:
+def fit_region_cues(store: FeatureStore, mask_head: MaskHead, data: FittingData) -> RegionAnalyzer:
     all_views = store.encode_views(mask_head, data.photos)
     is_whole = all_views.has_kind(*picture.AUTHENTIC, *picture.HARMLESS, *picture.MISPLACED)
     views, widths = all_views[is_whole & (all_views.area > 0)], store.backbone.dimensions.widths
     separators = picture.SeparatorFit(views, picture.collect_halves(all_views), widths, store.seed)
     separator = separators.fit_separator(torch.ones_like(views.kind, dtype=torch.bool))
     backdrop = picture.fit_backdrop(views, store.embed_texts)
-    model = CueModel(widths, len(separator.basis[0]), len(backdrop.surreal), len(backdrop.ordinary))
+    model = RegionAnalyzer(
+        widths, len(separator.basis[0]), len(backdrop.surreal), len(backdrop.ordinary)
+    )
     model.separator, model.backdrop = separator, backdrop
     # Later steps are fitted on out-of-fold outputs, which match those on unseen photos.
     separation = separators.separate_out_of_fold()

@@ -6,13 +6,27 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from sgs.scoring.base import HEAD_CUES, Scores
-from sgs.scoring.head.components import drop_small_components
-from sgs.scoring.head.cues import CUES, DETAILS, SUBJECT_CUES, WORDS
+from sgs.scoring.base import Scores
+from sgs.scoring.head.cues import CAPTION_CUES, CUES, DETAILS, SUBJECT_CUES, WORDS
 from sgs.scoring.head.news import ABSTENTION
 
 EMBEDDINGS = ("foreground", "background", "image", "caption")
+MIN_COMPONENT_SHARE = 0.1
+"""An 8-connected component under this fraction of its mask's largest component is dropped."""
+
+
+def drop_small_components(masks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return a copy of masks (B, H, W) without their small connected components."""
+    masks, neighbourhood = masks.copy(), np.ones((3, 3), bool)
+    for mask in masks:
+        labels, component_count = ndimage.label(mask, neighbourhood)
+        if component_count > 1:
+            pixel_labels = labels[mask]
+            areas = np.bincount(pixel_labels)
+            mask[mask.copy()] = (areas >= MIN_COMPONENT_SHARE * areas.max())[pixel_labels]
+    return masks
 
 
 @dataclass(frozen=True)
@@ -32,7 +46,7 @@ class SubjectArrays:
 
 
 @dataclass(frozen=True)
-class HeadArrays:
+class CueArrays:
     """`CueOutputs` and embeddings (N, 4, E) of N captions; `words` has an array for each."""
 
     captions: Sequence[str]
@@ -72,5 +86,5 @@ def _list_defined_cues(has_words: bool, has_subject: bool) -> list[int]:
     return [
         index
         for index, name in enumerate(CUES)
-        if (has_words or HEAD_CUES[name] == "picture") and (has_subject or name not in SUBJECT_CUES)
+        if (has_words or name not in CAPTION_CUES) and (has_subject or name not in SUBJECT_CUES)
     ]
