@@ -17,7 +17,7 @@ class QuickGelu(nn.Module):
 
 
 class ImageEncoder(nn.Module):
-    """From normalized pixels (B, 3, R, R) to the class token and the patches (B, 1 + P, D)."""
+    """Maps normalized pixels (B, 3, R, R) to the class token and the patches (B, 1 + P, D)."""
 
     def __init__(self, config: CsclConfig) -> None:
         super().__init__()

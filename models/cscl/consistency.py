@@ -31,7 +31,7 @@ class CorrelationLayer(nn.Module):
 
 
 class Aggregator(nn.Module):
-    """A residual update of `x` from the selected rows of `context`."""
+    """Adds to `x` a residual update from the selected rows of `context`."""
 
     def __init__(self, config: CsclConfig) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ class ContextDecoder(nn.Module):
         return rows, *select_rows(similarity, self.selected_count, padding, is_square=True)
 
     def forward(self, rows: Tensor, selections: Sequence[Tensor]) -> Tensor:
-        """`selections` are the near and the far indices, each (B, 1 or heads, L, k)."""
+        """Update the rows. `selections` are near and far indices, each (B, 1 or heads, L, k)."""
         for aggregator, indices in zip((self.near, self.far), selections, strict=True):
             mask = rows.new_zeros((*indices.shape[:-1], rows.shape[1]), dtype=torch.bool)
             rows = aggregator(rows, rows, mask.scatter_(-1, indices, True))

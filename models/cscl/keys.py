@@ -44,14 +44,17 @@ _SEMANTIC_PREFIXES = {
     "other_pooler.attention.": "aggregator_cross.",
 }
 _LAYERS = {
-    **{ours: (theirs, BERT_LAYER_PREFIXES) for ours, theirs in _BERT_LAYERS.items()},
+    **{
+        local_prefix: (original_prefix, BERT_LAYER_PREFIXES)
+        for local_prefix, original_prefix in _BERT_LAYERS.items()
+    },
     "image_encoder.layers.": (f"{_VIT}.transformer.resblocks.", _CLIP_LAYER_PREFIXES),
     **{
-        f"{ours}_context.layers.": (
-            f"{theirs}_intra_model.correlation_model.layers.",
+        f"{local_prefix}_context.layers.": (
+            f"{original_prefix}_intra_model.correlation_model.layers.",
             _CORRELATION_LAYER_PREFIXES,
         )
-        for ours, theirs in (("image", "img"), ("text", "text"))
+        for local_prefix, original_prefix in (("image", "img"), ("text", "text"))
     },
 }
 _PREFIXES = {
@@ -77,14 +80,14 @@ _PREFIXES = {
     "text_type_head.": "cls_head_text.",
     "box_head.": "bbox_head.",
     **{
-        f"{our_module}.{ours}": f"{their_module}.{theirs}"
-        for our_module, their_module, prefixes in (
+        f"{local_module}.{local_prefix}": f"{original_module}.{original_prefix}"
+        for local_module, original_module, prefixes in (
             ("image_context", "img_intra_model", _CONTEXT_PREFIXES),
             ("text_context", "text_intra_model", _CONTEXT_PREFIXES),
             ("image_semantics", "img_extra_model", _SEMANTIC_PREFIXES),
             ("text_semantics", "text_extra_model", _SEMANTIC_PREFIXES),
         )
-        for ours, theirs in prefixes.items()
+        for local_prefix, original_prefix in prefixes.items()
     },
 }
 

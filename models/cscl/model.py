@@ -24,7 +24,7 @@ class CsclOutput(NamedTuple):
     token_scores: Tensor  # (B, L - 1): consistency with the image; at most 0.5 means fake
 
 
-class _Encoded(NamedTuple):
+class _EncodedPairs(NamedTuple):
     """The intermediate values that do not depend on the other samples of a batch."""
 
     image_token: Tensor  # (B, 1, D)
@@ -76,7 +76,7 @@ class Cscl(nn.Module):
         samples = torch.arange(len(ids), device=ids.device)
         chunks = samples.split(self.chunk_size)
         parts = [self._encode_pairs(pixels, ids[c], mask[c], image_index[c]) for c in chunks]
-        encoded = _Encoded(*map(torch.cat, zip(*parts, strict=True)))
+        encoded = _EncodedPairs(*map(torch.cat, zip(*parts, strict=True)))
         del parts
         sources = samples[:, None]
         if self.batched:
@@ -106,9 +106,9 @@ class Cscl(nn.Module):
 
     def _encode_pairs(
         self, pixels: Tensor, ids: Tensor, mask: Tensor, image_index: Tensor
-    ) -> _Encoded:
+    ) -> _EncodedPairs:
         image, text = self.run_backbone(pixels, ids, mask, image_index)
-        return _Encoded(
+        return _EncodedPairs(
             image[:, :1].clone(),
             text[:, :1].clone(),
             *self.image_context.correlate_rows(image[:, 1:], None),
@@ -116,9 +116,9 @@ class Cscl(nn.Module):
         )
 
     def _decode_pairs(
-        self, encoded: _Encoded, samples: Tensor, sources: Tensor, mask: Tensor
+        self, encoded: _EncodedPairs, samples: Tensor, sources: Tensor, mask: Tensor
     ) -> CsclOutput:
-        """`sources` (B, 1 or heads) are the samples whose near and far sets each head uses."""
+        """Return the outputs, with the near and far sets of samples `sources` (B, 1 or heads)."""
         padding = self._build_padding(mask)
         image_token, text_token = encoded.image_token[samples], encoded.text_token[samples]
         patches = self.image_context(

@@ -27,8 +27,8 @@ class PositionCode(nn.Module):
 
 def build_patch_code(config: CsclConfig) -> PositionCode:
     size = config.grid_size
-    waves = _compute_sinusoids((torch.arange(size, device="cpu") + 0.5) / size, config.width)
-    table = torch.cat([waves.repeat_interleave(size, dim=0), waves.repeat(size, 1)], dim=1)
+    sinusoids = _compute_sinusoids((torch.arange(size, device="cpu") + 0.5) / size, config.width)
+    table = torch.cat([sinusoids.repeat_interleave(size, dim=0), sinusoids.repeat(size, 1)], dim=1)
     return PositionCode(table, config.width)
 
 

@@ -26,7 +26,10 @@ class Caption:
 
 
 class CaptionTokenizer:
-    """`vocabulary` is BERT's `vocab.txt`, or a `tokenizer.json` such as RoBERTa's."""
+    """Cleans and tokenizes captions as the original does.
+
+    `vocabulary` is BERT's `vocab.txt`, or a `tokenizer.json` such as RoBERTa's.
+    """
 
     def __init__(self, vocabulary: Path, max_words: int = 50) -> None:
         self.max_words = max_words
@@ -69,17 +72,17 @@ def _build_caption(raw: str, cleaned: str, encoding: Encoding) -> Caption:
     # The original drops the final [SEP], and its weights were trained that way.
     end = min(len(encoding) - 1, 1 + MAX_PIECES)
     # Cleaning can split a word in several chunks or delete it, but never joins two.
-    owners = [
+    chunk_word_indices = [
         index
         for index, word in enumerate(raw.split())
         for _ in range(1 if word.isalnum() else len(_strip_punctuation(word).split()))
     ]
     starts = [chunk.start() for chunk in re.finditer(r"\S+", cleaned)]
     chunks = (max(bisect_right(starts, start) - 1, 0) for start, _ in encoding.offsets[1:end])
-    words = [owners[chunk] for chunk in chunks]
+    words = [chunk_word_indices[chunk] for chunk in chunks]
     return Caption(
         ids=np.array(encoding.ids[:end], dtype=np.int32),
         tokenizer_words=np.array(encoding.word_ids[1:end], dtype=np.int32),
         words=np.array(words, dtype=np.int32),
-        cut=len(starts) < len(owners) or end < len(encoding) - 1,
+        cut=len(starts) < len(chunk_word_indices) or end < len(encoding) - 1,
     )

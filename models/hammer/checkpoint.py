@@ -72,7 +72,7 @@ def export_original_weights(model: Hammer) -> dict[str, Tensor]:
 def stack_original_tensors(
     model: nn.Module, get_key: Callable[[str], OriginalKey]
 ) -> dict[str, Tensor]:
-    """The inverse of `read_original_tensors`. `get_key` maps our names to the checkpoint's."""
+    """Invert `read_original_tensors`. `get_key` maps our names to the checkpoint's."""
     parts: dict[str, list[Tensor]] = {}
     for name, tensor in model.state_dict().items():  # Query, key and value come in that order.
         parts.setdefault(get_key(name)[0], []).append(tensor)
@@ -105,7 +105,7 @@ def extract_model_weights(checkpoint: Any, path: Path) -> dict[str, Tensor]:
 
 
 def resize_positions(positions: Tensor, config: HammerConfig) -> Tensor:
-    """Fit a position embedding (1, 1 + P, D) to the config's resolution."""
+    """Resize a position embedding (1, 1 + P, D) to the config's resolution."""
     old, new = math.isqrt(positions.shape[1] - 1), config.grid_size
     if old == new:
         return positions

@@ -17,7 +17,7 @@ SIGNATURES = {
 def check_keys(
     path: Path, model_name: str, found: Set[str], required: Set[str], unused: re.Pattern[str]
 ) -> None:
-    """Raise unless `found` is `required`, plus any keys that match `unused`."""
+    """Raise CheckpointError unless `found` is `required`, plus any keys that match `unused`."""
     missing = sorted(required - found)
     unexpected = sorted(key for key in found - required if not unused.fullmatch(key))
     if not missing and not unexpected:

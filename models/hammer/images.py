@@ -14,14 +14,14 @@ STD = (0.26862954, 0.26130258, 0.27577711)
 
 
 def resize_image(image: Image.Image, size: int) -> NDArray[np.uint8]:
-    """Return the RGB image squeezed to (size, size, 3)."""
+    """Return the RGB image resized to (size, size, 3)."""
     # Width first, as Pillow 8 did; the published numbers depend on it.
     image = image.resize((size, image.height), Image.Resampling.BICUBIC)
     return np.array(image.resize((size, size), Image.Resampling.BICUBIC))
 
 
 def normalize_pixels(pixels: "Tensor") -> "Tensor":
-    """Turn bytes (B, R, R, 3) into the model's input (B, 3, R, R)."""
+    """Convert uint8 pixels (B, R, R, 3) to the model's input (B, 3, R, R)."""
     scaled = pixels / 255
     mean, std = scaled.new_tensor([MEAN, STD], device="cpu").to(scaled.device, non_blocking=True)
     return scaled.sub(mean).div(std).permute(0, 3, 1, 2)

@@ -57,7 +57,7 @@ def get_original_key(name: str, config: HammerConfig) -> OriginalKey:
 
 
 def replace_prefix(name: str, prefixes: dict[str, str]) -> str:
-    for ours, theirs in prefixes.items():
-        if name.startswith(ours):
-            return theirs + name.removeprefix(ours)
+    for local_prefix, original_prefix in prefixes.items():
+        if name.startswith(local_prefix):
+            return original_prefix + name.removeprefix(local_prefix)
     raise KeyError(name)

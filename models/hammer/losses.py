@@ -1,4 +1,4 @@
-"""HAMMER's losses. Boxes are normalised (cx, cy, w, h), and zero where there is none."""
+"""HAMMER's losses. Boxes are normalized (cx, cy, w, h), and zero where there is none."""
 
 import torch
 from torch import Tensor
@@ -21,24 +21,26 @@ def compute_contrastive_loss(
         targets = alpha * (momentum.flip(0) @ keys / temp).softmax(dim=-1)
         # A fake pair has no positive, so its target row sums to alpha, as in the original.
         targets[:, own, own] += (1 - alpha) * ~fake
-    across = F.cross_entropy((online.flip(0) / temp @ keys).flatten(0, 1), targets.flatten(0, 1))
-    within = F.cross_entropy((online / temp @ keys).flatten(0, 1), own.repeat(2))
-    return (across + within) / 2
+    cross_modal_loss = F.cross_entropy(
+        (online.flip(0) / temp @ keys).flatten(0, 1), targets.flatten(0, 1)
+    )
+    intra_modal_loss = F.cross_entropy((online / temp @ keys).flatten(0, 1), own.repeat(2))
+    return (cross_modal_loss + intra_modal_loss) / 2
 
 
-def compute_box_losses(boxes: Tensor, targets: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the mean L1 distance and the mean of 1 − GIoU over the `counted` rows."""
+def compute_box_losses(boxes: Tensor, targets: Tensor, is_counted: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean L1 distance and the mean of 1 − GIoU over the `is_counted` rows."""
     distance = (boxes - targets).abs().sum(dim=1)
     corners = (box_convert(part, "cxcywh", "xyxy") for part in (boxes, targets))
     # Correct "no box" predictions have areas near 1e-9, below the default epsilon.
     overlap = generalized_box_iou_loss(*corners, eps=1e-18)
-    return compute_masked_mean(distance, counted), compute_masked_mean(overlap, counted)
+    return compute_masked_mean(distance, is_counted), compute_masked_mean(overlap, is_counted)
 
 
 def compute_token_loss(
     logits: Tensor, labels: Tensor, teacher: Tensor | None, alpha: float, smoothing: float
 ) -> Tensor:
-    """Score logits (B, L, 2) against labels (B, L) and, if given, the momentum model's logits."""
+    """Return the loss of logits (B, L, 2) against labels (B, L) and any momentum logits."""
     loss = F.cross_entropy(logits.mT, labels, reduction="none", label_smoothing=smoothing)
     if teacher is not None:
         distilled = F.cross_entropy(logits.mT, teacher.softmax(dim=-1).mT, reduction="none")
@@ -46,5 +48,5 @@ def compute_token_loss(
     return compute_masked_mean(loss, labels != IGNORED)
 
 
-def compute_masked_mean(values: Tensor, counted: Tensor) -> Tensor:
-    return (values * counted).sum() / counted.sum().clamp(min=1)
+def compute_masked_mean(values: Tensor, is_counted: Tensor) -> Tensor:
+    return (values * is_counted).sum() / is_counted.sum().clamp(min=1)

@@ -24,6 +24,9 @@ class _SkipInitialization(TorchFunctionMode):
 
 @contextmanager
 def use_meta_device() -> Iterator[None]:
-    """Skips `nn.init` too: on the meta device it imports SymPy and, in torch 2.11, the compiler."""
+    """Create tensors on the meta device inside the block, and skip `nn.init`.
+
+    On the meta device, `nn.init` imports SymPy and, in torch 2.11, the compiler.
+    """
     with torch.device("meta"), _SkipInitialization():
         yield

@@ -14,7 +14,7 @@ from hammer.vit import VisionTransformer
 class HammerOutput(NamedTuple):
     binary_logits: Tensor  # (B, 2): pristine, fake
     type_logits: Tensor  # (B, 4), in the order of TYPES
-    boxes: Tensor  # (B, 4): normalised (cx, cy, w, h); near zero means no box
+    boxes: Tensor  # (B, 4): normalized (cx, cy, w, h); near zero means no box
     token_logits: Tensor  # (B, L - 1, 2): every piece after [CLS]
 
 
@@ -63,7 +63,7 @@ class Hammer(nn.Module):
     ) -> HammerOutput:
         """Score captions `ids` (B, L), padded where `mask` is false, with their images.
 
-        `pixels` is (B, 3, R, R), normalised. With `image_index` (B,) it holds each image once.
+        `pixels` is (B, 3, R, R), normalized. With `image_index` (B,) it holds each image once.
         """
         image = self.image_encoder(pixels)
         if image_index is not None:

@@ -16,12 +16,12 @@ TEMP_RANGE = (0.001, 0.5)
 
 
 class TrainingBatch(NamedTuple):
-    image: Tensor  # What the image encoder takes: normalised pixels (B, 3, R, R).
+    image: Tensor  # What the image encoder takes: normalized pixels (B, 3, R, R).
     text: Tensor  # What the text encoder takes: ids (B, L).
     mask: Tensor  # (B, L), false on padding
     fake: Tensor  # (B,)
     types: Tensor  # (B, 4)
-    boxes: Tensor  # (B, 4): normalised (cx, cy, w, h); zeros for none; NaN if not annotated
+    boxes: Tensor  # (B, 4): normalized (cx, cy, w, h); zeros for none; NaN if not annotated
     pieces: Tensor  # (B, L - 1): 0, 1 or IGNORED
 
 
@@ -36,7 +36,9 @@ class ObjectiveConfig:
 
 
 class Objective(nn.Module):
-    """One optimizer step is `begin_step`, a pass for each batch, then `enqueue` of all their keys.
+    """Computes HAMMER's training losses.
+
+    One optimizer step is `begin_step`, a pass for each batch, then `enqueue` of all their keys.
 
     Every pass of a step uses the same momentum encoders and queues, so accumulating N batches
     computes what the original does on N processes.
@@ -127,7 +129,7 @@ class Objective(nn.Module):
 
 
 def _rename_legacy_keys(_: nn.Module, state: dict[str, Tensor], *__: object) -> None:
-    """Earlier hammer-small training states have the momentum encoders under `twins`."""
+    """Rename the prefix `twins`, which earlier training states gave the momentum encoders."""
     for key in [key for key in state if key.startswith("twins.")]:
         state[key.replace("twins", "momentum_encoders", 1)] = state.pop(key)
 

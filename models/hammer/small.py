@@ -25,7 +25,7 @@ FEATURE_DROPOUT = 0.25
 
 
 class Adapter(nn.Module):
-    """Narrows frozen features (B, L, F) to (B, L, D). The first token has weights of its own."""
+    """Projects frozen features (B, L, F) to (B, L, D). The first token has weights of its own."""
 
     def __init__(self, features: int, width: int) -> None:
         super().__init__()
@@ -37,15 +37,15 @@ class Adapter(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         first = self.first(F.dropout(x[:, :1], FEATURE_DROPOUT, self.training))
         if self.training:  # Dropping features from the weights is far cheaper than from each token.
-            kept = F.dropout(torch.ones_like(self.rest.weight[0]), FEATURE_DROPOUT)
-            rest = F.linear(x, self.rest.weight * kept, self.rest.bias)
+            keep_mask = F.dropout(torch.ones_like(self.rest.weight[0]), FEATURE_DROPOUT)
+            rest = F.linear(x, self.rest.weight * keep_mask, self.rest.bias)
         else:
             rest = self.rest(x)
         adapted: Tensor = self.norm(torch.cat([first, (rest + self.mlp(rest))[:, 1:]], dim=1))
         return adapted
 
 
-class ComparingEncoder(FusionEncoder):
+class InteractionFusionEncoder(FusionEncoder):
     """Adds each piece's interaction with the global image features before the fusion layers."""
 
     def __init__(self, config: HammerConfig) -> None:
@@ -58,7 +58,7 @@ class ComparingEncoder(FusionEncoder):
         return super().forward(text + self.agreement(text * image[:, :1]) + peaks, mask, image)
 
 
-class PatchBoxes(nn.Module):
+class PatchBoxHead(nn.Module):
     """Predicts an edit score and a box for each patch; returns the box's logits (B, 4)."""
 
     def __init__(self, width: int) -> None:
@@ -82,7 +82,7 @@ class PatchBoxes(nn.Module):
 
 
 def get_patch_centres(device: torch.device) -> Tensor:
-    """Return each patch's normalised (x, y), row by row."""
+    """Return each patch's normalized (x, y), row by row."""
     steps = (torch.arange(GRID, device=device) + 0.5) / GRID
     return torch.cartesian_prod(steps, steps).flip(1)
 
@@ -101,8 +101,8 @@ def build_trainable_model(config: HammerConfig) -> Hammer:
     """Return a new model that takes the backbones' features in place of pixels and ids."""
     adapters = (Adapter(features, config.width) for features in (IMAGE_FEATURES, BACKBONES.width))
     model = Hammer(config, *adapters)
-    model.fusion_encoder = ComparingEncoder(config)
-    model.register_module("box_pooler", PatchBoxes(config.width))
+    model.fusion_encoder = InteractionFusionEncoder(config)
+    model.register_module("box_pooler", PatchBoxHead(config.width))
     model.register_module("box_head", nn.Identity())
     return model
 

@@ -16,15 +16,15 @@ from hammer.pretrained import Weights, load_bert, load_vit
 
 BACKBONES = HammerConfig(image_res=224, patch_size=14, width=384, mlp_width=1536)
 IMAGE_HEADS = 6
-TAPPED_BLOCKS = (3, 7, 11)  # Early blocks encode editing artifacts; the last, semantics.
-IMAGE_FEATURES = len(TAPPED_BLOCKS) * BACKBONES.width
+FEATURE_BLOCKS = (3, 7, 11)  # Early blocks encode editing artifacts; the last, semantics.
+IMAGE_FEATURES = len(FEATURE_BLOCKS) * BACKBONES.width
 GRID = BACKBONES.grid_size
 NORMALIZATIONS = (MEAN, STD, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)  # HAMMER's, DINOv2's
 SEP = 102
 
 
 class ImageBackbone(nn.Module):
-    """From HAMMER's pixels (B, 3, R, R), at any R, to features (B, 1 + GRID², IMAGE_FEATURES)."""
+    """Maps HAMMER's pixels (B, 3, R, R), at any R, to features (B, 1 + GRID², IMAGE_FEATURES)."""
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()
@@ -44,20 +44,20 @@ class ImageBackbone(nn.Module):
         mean, std, new_mean, new_std = constants[..., None, None]
         resized = F.interpolate(pixels.float(), BACKBONES.image_res, mode="bicubic")
         resized = ((resized * std + mean - new_mean) / new_std).to(pixels.dtype)
-        taps: Any = self.vit.forward_intermediates(
+        block_outputs: Any = self.vit.forward_intermediates(
             resized,
-            indices=list(TAPPED_BLOCKS),
+            indices=list(FEATURE_BLOCKS),
             return_prefix_tokens=True,
             norm=True,
             output_fmt="NLC",
             intermediates_only=True,
         )
-        tokens = [torch.cat([first, patches], dim=1) for patches, first in taps]
+        tokens = [torch.cat([first, patches], dim=1) for patches, first in block_outputs]
         return torch.cat([F.layer_norm(x, x.shape[-1:]) for x in tokens], dim=-1)
 
 
 class TextBackbone(nn.Module):
-    """From ids (B, L) to features (B, L, D), with the sentence's embedding in place of `[CLS]`."""
+    """Maps ids (B, L) to features (B, L, D), with the sentence embedding replacing `[CLS]`."""
 
     def __init__(self, weights: Weights) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from hammer.losses import compute_box_losses, compute_masked_mean
 from hammer.objective import Objective, TrainingBatch
-from hammer.small import PatchBoxes, get_patch_centres
+from hammer.small import PatchBoxHead, get_patch_centres
 from hammer.small_backbones import GRID
 
 
@@ -20,13 +20,17 @@ class SmallObjective(Objective):
         self, image: Tensor, boxes: Tensor, targets: Tensor
     ) -> dict[str, Tensor]:
         patches = self.model.get_submodule("box_pooler")
-        assert isinstance(patches, PatchBoxes)
-        known, targets = targets[:, 0].isfinite(), targets.nan_to_num()
-        boxed = targets[:, 2] > 0
+        assert isinstance(patches, PatchBoxHead)
+        is_annotated, targets = targets[:, 0].isfinite(), targets.nan_to_num()
+        has_box = targets[:, 2] > 0
         spread = (targets[:, None, 2:] / 4).clamp(min=0.4 / GRID)
         offsets = (get_patch_centres(image.device) - targets[:, None, :2]) / spread
-        nearness = (-offsets.square().sum(dim=-1) / 2).softmax(dim=1)
-        expected = torch.cat([~boxed[:, None], nearness * boxed[:, None]], dim=1)
+        proximity = (-offsets.square().sum(dim=-1) / 2).softmax(dim=1)
+        expected = torch.cat([~has_box[:, None], proximity * has_box[:, None]], dim=1)
         choice = F.cross_entropy(patches.compute_patch_logits(image), expected, reduction="none")
-        distance, overlap = compute_box_losses(boxes, targets, boxed)
-        return {"bbox": distance, "giou": overlap, "patch": compute_masked_mean(choice, known)}
+        distance, overlap = compute_box_losses(boxes, targets, has_box)
+        return {
+            "bbox": distance,
+            "giou": overlap,
+            "patch": compute_masked_mean(choice, is_annotated),
+        }

@@ -29,13 +29,13 @@ def export_original_state(objective: Objective) -> dict[str, Tensor]:
 def load_original_state(
     objective: Objective, weights: Mapping[str, Tensor], path: Path
 ) -> list[str]:
-    """Start from ALBEF's or HAMMER's weights; return the parts that they leave as they were.
+    """Load ALBEF's or HAMMER's weights, and return the names of the parts that they lack.
 
     The encoders must be complete. A missing momentum encoder is copied from its online module.
     """
     entries = _list_entries(objective)
-    fresh = [(name, key) for name, key, _, _ in entries if key not in weights]
-    if missing := [key for name, key in fresh if name.startswith(ENCODERS)]:
+    unloaded_parts = [(name, key) for name, key, _, _ in entries if key not in weights]
+    if missing := [key for name, key in unloaded_parts if name.startswith(ENCODERS)]:
         raise CheckpointError(
             f"{path} is not a complete ALBEF or HAMMER checkpoint of the config's size: "
             f"{len(missing)} of the encoders' tensors are missing, such as {missing[0]}."
@@ -43,10 +43,14 @@ def load_original_state(
     for is_momentum in (False, True):
         if is_momentum:
             objective.reset_momentum_encoders()
-        for name, key, third, tensor in entries:
+        for name, key, projection_index, tensor in entries:
             if key not in weights or name.startswith("momentum_encoders.") != is_momentum:
                 continue
-            value = weights[key] if third is None else weights[key].chunk(3)[third]
+            value = (
+                weights[key]
+                if projection_index is None
+                else weights[key].chunk(3)[projection_index]
+            )
             if name.endswith("pos_embed"):
                 value = resize_positions(value.float(), objective.model.config)
             if value.shape == tensor.shape:
@@ -56,7 +60,7 @@ def load_original_state(
                     f"{path} is a model of another size: {key} has shape "
                     f"{list(weights[key].shape)}, which does not fit the config."
                 )
-    return sorted({name.split(".")[1] for name, _ in fresh if name.startswith("model.")})
+    return sorted({name.split(".")[1] for name, _ in unloaded_parts if name.startswith("model.")})
 
 
 def _list_entries(objective: Objective) -> list[tuple[str, str, int | None, Tensor]]:

@@ -55,7 +55,7 @@ class PreNormLayer(nn.Module):
 
 
 class VisionTransformer(nn.Module):
-    """From normalised pixels (B, 3, R, R) to `[CLS]` and the patches (B, 1 + P, D)."""
+    """Maps normalized pixels (B, 3, R, R) to `[CLS]` and the patches (B, 1 + P, D)."""
 
     def __init__(self, config: HammerConfig) -> None:
         super().__init__()

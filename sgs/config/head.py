@@ -7,7 +7,7 @@ from sgs.config.fields import Section, UserPath
 
 
 class HeadConfig(Section):
-    """`model` replaces the backbone that `weights` names, for example with a local copy."""
+    """Selects the head's file. `model` is a copy of the backbone that `weights` names."""
 
     model: str | None = None
     weights: UserPath | None = None

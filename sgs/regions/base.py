@@ -1,4 +1,4 @@
-"""What a segmenter is."""
+"""The `Segmenter` protocol."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -1,4 +1,4 @@
-"""The segmenter that needs no model."""
+"""A segmenter that returns a centred square, without a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from sgs.regions.crops import CENTRE_SIDE, create_centre_mask
 
 @dataclass
 class CentreSquare:
-    """Takes the subject to be a centred square, `side` of the photo's shorter side."""
+    """Returns a centred square mask, `side` of the photo's shorter side."""
 
     side: Annotated[float, Field(gt=0, le=1)] = CENTRE_SIDE
 

@@ -1,4 +1,4 @@
-"""The released crop rules: from people's masks to a foreground and a background picture."""
+"""The released crop rules: from person masks to a foreground and a background image."""
 
 from collections.abc import Iterable
 from typing import Annotated, NamedTuple
@@ -22,11 +22,13 @@ class Crops(NamedTuple):
     bg: Image.Image
 
 
-def merge_largest_masks(people: Iterable[Mask], topk: int, min_area_frac: float) -> Mask | None:
+def merge_largest_masks(
+    person_masks: Iterable[Mask], topk: int, min_area_frac: float
+) -> Mask | None:
     """Return the union of the `topk` largest masks that each fill `min_area_frac` of the frame."""
-    kept = [mask for mask in people if mask.any() and mask.mean() >= min_area_frac]
-    kept.sort(key=np.count_nonzero, reverse=True)
-    return np.logical_or.reduce(kept[:topk]) if kept else None
+    large_masks = [mask for mask in person_masks if mask.any() and mask.mean() >= min_area_frac]
+    large_masks.sort(key=np.count_nonzero, reverse=True)
+    return np.logical_or.reduce(large_masks[:topk]) if large_masks else None
 
 
 def create_centre_mask(size: tuple[int, int], side: float = CENTRE_SIDE) -> Mask:
@@ -42,9 +44,10 @@ def create_centre_mask(size: tuple[int, int], side: float = CENTRE_SIDE) -> Mask
 def cut_crops(
     image: Image.Image, mask: Mask | None, close: int = CLOSE, dilate: int = DILATE
 ) -> Crops:
-    """Return the subject's extent, black outside the mask, and the photo, black inside it.
+    """Return the subject's bounding box, black outside `mask`, and the image, black inside it.
 
-    The mask, of any size, is first closed and dilated by those radii. None is the centre square.
+    `mask`, of any size, is first closed with the radius `close` and dilated with `dilate`. If it is
+    None or empty, the centre square is used.
     """
     if mask is not None and mask.shape != image.size[::-1]:
         mask = resize_mask(mask, image.size)
@@ -52,20 +55,20 @@ def cut_crops(
         mask = create_centre_mask(image.size)
     else:
         mask = dilate_mask(~dilate_mask(~dilate_mask(mask, close), close), dilate)
-    stencil, black = Image.fromarray(mask), Image.new("RGB", image.size)
-    subject = Image.composite(image, black, stencil).crop(stencil.getbbox())
-    return Crops(subject, Image.composite(black, image, stencil))
+    mask_image, black = Image.fromarray(mask), Image.new("RGB", image.size)
+    subject = Image.composite(image, black, mask_image).crop(mask_image.getbbox())
+    return Crops(subject, Image.composite(black, image, mask_image))
 
 
 def dilate_mask(mask: Mask, radius: int) -> Mask:
     """Dilate by OpenCV's elliptical kernel, which is wider than a disc of that radius."""
-    grown, row, reach = np.zeros_like(mask), mask.copy(), 0
+    dilated, row, half_width = np.zeros_like(mask), mask.copy(), 0
     # The kernel's rows widen towards its middle, so each one continues from the last.
     for dy in range(radius, -1, -1):
-        while reach < round((radius**2 - dy**2) ** 0.5):
+        while half_width < round((radius**2 - dy**2) ** 0.5):
             row[:, 1:] |= row[:, :-1]
             row[:, :-1] |= row[:, 1:]
-            reach += 1
-        grown[dy:] |= row[: -dy or None]
-        grown[: -dy or None] |= row[dy:]
-    return grown
+            half_width += 1
+        dilated[dy:] |= row[: -dy or None]
+        dilated[: -dy or None] |= row[dy:]
+    return dilated

@@ -34,25 +34,27 @@ class Precomputed:
     def __post_init__(self) -> None:
         if self.masks and not self.crops:
             directories, manifest = [self.masks], self.masks.absolute().parent / MANIFEST
-            listed = self.masks.name == "masks" and manifest.is_file()
+            has_manifest = self.masks.name == "masks" and manifest.is_file()
         elif self.crops and not self.masks:
             directories, manifest = [self.crops / "fg", self.crops / "bg"], self.crops / MANIFEST
-            listed = manifest.is_file()
+            has_manifest = manifest.is_file()
         else:
             raise InputError("The `precomputed` segmenter needs one directory: `masks` or `crops`.")
-        self.directories = [ImageDirectory(f, nested=self.named_by == "path") for f in directories]
-        self.manifest = read_manifest(manifest) if listed else {}
+        self.directories = [
+            ImageDirectory(path, nested=self.named_by == "path") for path in directories
+        ]
+        self.manifest = read_manifest(manifest) if has_manifest else {}
         self.names = {entry.image: name for name, entry in self.manifest.items()}
-        self.owners: dict[str, str] = {}
+        self.sources_by_name: dict[str, str] = {}
 
     def find_files(self, record: Record) -> list[Path]:
         """Return the record's mask, or its two crops."""
         name = self._get_file_name(record)
         source = str(record.source)
-        if (owner := self.owners.setdefault(name, source)) != source:
+        if (first_source := self.sources_by_name.setdefault(name, source)) != source:
             raise InputError(
-                f"The precomputed file {name!r} is ambiguous: both {owner} and {source} have that "
-                f"{self.named_by}. Name the files by image path and set `named_by: path`."
+                f"The precomputed file {name!r} is ambiguous: both {first_source} and {source} "
+                f"have that {self.named_by}. Name the files by image path and set `named_by: path`."
             )
         try:
             return [directory.find(name) for directory in self.directories]
@@ -63,20 +65,24 @@ class Precomputed:
             ) from error
 
     def read_crops(self, record: Record) -> Crops | None:
-        return Crops(*(_decode_region(f) for f in self.find_files(record))) if self.crops else None
+        return (
+            Crops(*(_decode_region(path) for path in self.find_files(record)))
+            if self.crops
+            else None
+        )
 
     def read_mask(self, record: Record, image: Image) -> Mask | None:
         path = self.find_files(record)[-1]
-        picture = _decode_region(path)
+        region_image = _decode_region(path)
         if self.crops:
-            return _recover_mask(picture, image) if picture.size == image.size else None
+            return _recover_mask(region_image, image) if region_image.size == image.size else None
         # A mask may be smaller than its photo, or square as networks give it, but not rotated.
-        if picture.size == image.size[::-1] != image.size:
+        if region_image.size == image.size[::-1] != image.size:
             raise InputError(
-                f"The mask {path} is {picture.width}×{picture.height}, but its photo is "
+                f"The mask {path} is {region_image.width}×{region_image.height}, but its photo is "
                 f"{image.width}×{image.height}. Apply the photo's EXIF orientation to it."
             )
-        values = _compute_brightness(picture)
+        values = _compute_brightness(region_image)
         # Label maps (0, 1, 2, ...) count every label; soft and JPEG masks are thresholded at 127.
         return values > (127 if values.max() > 127 else 0)
 
@@ -107,13 +113,15 @@ def _recover_mask(background: Image, photo: Image) -> Mask:
     """Return the black areas of a background crop that are not black in the photo."""
     from scipy import ndimage
 
-    black = _compute_brightness(background) == 0
+    is_black = _compute_brightness(background) == 0
     mask: Mask = ndimage.binary_propagation(
-        black & (_compute_brightness(photo) > MIN_BRIGHTNESS), mask=black
+        is_black & (_compute_brightness(photo) > MIN_BRIGHTNESS), mask=is_black
     )
     return mask
 
 
 def _compute_brightness(image: Image) -> NDArray[np.uint8]:
-    brightest: NDArray[np.uint8] = np.maximum.reduce([np.asarray(band) for band in image.split()])
-    return brightest
+    channel_maxima: NDArray[np.uint8] = np.maximum.reduce(
+        [np.asarray(band) for band in image.split()]
+    )
+    return channel_maxima

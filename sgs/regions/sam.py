@@ -18,7 +18,10 @@ MAX_SIDE = 1024  # SAM's input size. Full-size masks of each person could exhaus
 
 @dataclass
 class SamPeople:
-    """`imgsz` is the shorter side of the detector's input, and `conf` its minimum score."""
+    """Segments the people that `detector` finds.
+
+    `imgsz` is the shorter side of the detector's input, and `conf` its minimum score.
+    """
 
     pretrained: ClassVar = ("model", "detector")
 
@@ -33,8 +36,8 @@ class SamPeople:
     def __post_init__(self) -> None:
         from sgs.regions.sam_networks import BoxSegmenter, PersonDetector
 
-        self.detect = PersonDetector(self.detector, self.runtime, self.imgsz, self.conf)
-        self.outline = BoxSegmenter(self.model, self.runtime)
+        self.detect_people = PersonDetector(self.detector, self.runtime, self.imgsz, self.conf)
+        self.segment_boxes = BoxSegmenter(self.model, self.runtime)
 
     def __call__(self, images: Sequence[Image]) -> list[Mask | None]:
         return [self._segment_subject(image.copy()) for image in images]
@@ -43,6 +46,6 @@ class SamPeople:
         image.thumbnail((MAX_SIDE, MAX_SIDE))
         # SAM is the slow part, and a small box cannot hold a large enough mask.
         min_area = self.min_area_frac * image.width * image.height
-        boxes = [b for b in self.detect(image) if (b[2] - b[0]) * (b[3] - b[1]) >= min_area]
-        people = self.outline(image, boxes) if boxes else []
-        return merge_largest_masks(people, self.topk, self.min_area_frac)
+        boxes = [b for b in self.detect_people(image) if (b[2] - b[0]) * (b[3] - b[1]) >= min_area]
+        person_masks = self.segment_boxes(image, boxes) if boxes else []
+        return merge_largest_masks(person_masks, self.topk, self.min_area_frac)

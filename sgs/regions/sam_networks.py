@@ -1,4 +1,4 @@
-"""Find people's boxes with a detector such as DETR, and outline them with SAM."""
+"""Find people's boxes with a detector such as DETR, and segment them with SAM."""
 
 from PIL.Image import Image
 from transformers import AutoImageProcessor, AutoModelForObjectDetection, SamModel, SamProcessor
@@ -18,20 +18,20 @@ class PersonDetector:
         self.processor = hub.load_pretrained(AutoImageProcessor, name, size=size)
         self.min_score = min_score
         labels = self.network.config.id2label
-        self.people = {index for index, label in labels.items() if label == "person"}
-        if not self.people:
+        self.person_labels = {index for index, label in labels.items() if label == "person"}
+        if not self.person_labels:
             raise InputError(f"The detector {name!r} has no `person` class.")
 
     def __call__(self, image: Image) -> list[list[float]]:
-        """Return pixel corners. It takes one photo, since padding a batch moves DETR's boxes."""
+        """Return the boxes in one image as pixel corners. Padding a batch would move them."""
         pixels = self.processor(clamp_aspect_ratio(image), return_tensors="pt")
         output = self.network(**move_inputs(self.network, pixels))
         output.logits, output.pred_boxes = output.logits.float(), output.pred_boxes.float()
-        (found,) = self.processor.post_process_object_detection(
+        (detections,) = self.processor.post_process_object_detection(
             output, self.min_score, [image.size[::-1]]
         )
-        labelled = zip(found["boxes"].tolist(), found["labels"].tolist(), strict=True)
-        return [box for box, label in labelled if label in self.people]
+        labelled = zip(detections["boxes"].tolist(), detections["labels"].tolist(), strict=True)
+        return [box for box, label in labelled if label in self.person_labels]
 
 
 class BoxSegmenter:

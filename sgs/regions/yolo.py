@@ -19,7 +19,11 @@ if TYPE_CHECKING:
     from sgs.runtime.device import Runtime
 
 # Ultralytics reads these as it is imported. Offline, it sends no usage events or crash reports.
-SWITCHES = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "ULTRALYTICS_SAFE_LOAD": "true"}
+ULTRALYTICS_ENVIRONMENT = {
+    "YOLO_OFFLINE": "true",
+    "YOLO_AUTOINSTALL": "false",
+    "ULTRALYTICS_SAFE_LOAD": "true",
+}
 
 
 @dataclass
@@ -40,20 +44,24 @@ class YoloPeople:
         yolo = import_ultralytics().YOLO
         try:
             self.network = yolo(str(self.model.absolute()))
-        except Exception as error:  # Unpickling a foreign file can raise anything.
+        except Exception as error:  # Unpickling an arbitrary file can raise anything.
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"Cannot load the YOLO weights {self.model}: {reason}") from error
-        self.people = [index for index, name in self.network.names.items() if name == "person"]
-        if self.network.task != "segment" or not self.people:
-            raise InputError(f"{self.model} does not outline a `person` class: use a `-seg` model.")
+        self.person_classes = [
+            index for index, name in self.network.names.items() if name == "person"
+        ]
+        if self.network.task != "segment" or not self.person_classes:
+            raise InputError(f"{self.model} does not segment a `person` class: use a `-seg` model.")
 
     def __call__(self, images: Sequence[Image]) -> list[Mask | None]:
         import torch
 
-        threads = torch.get_num_threads()
+        thread_count = torch.get_num_threads()
         # One at a time: YOLO pads a mixed batch differently, which changes its masks.
         masks = [self._segment_subject(image) for image in images]
-        torch.set_num_threads(threads)  # Its first call lowers this, for every other model too.
+        torch.set_num_threads(
+            thread_count
+        )  # Its first call lowers this, for every other model too.
         return masks
 
     def _segment_subject(self, image: Image) -> Mask | None:
@@ -61,19 +69,19 @@ class YoloPeople:
             image,
             imgsz=self.imgsz,
             conf=self.conf,
-            classes=self.people,
+            classes=self.person_classes,
             retina_masks=True,
             device=self.runtime.device,
             verbose=False,
         )
-        people = [] if result.masks is None else result.masks.data.bool().cpu().numpy()
-        return merge_largest_masks(people, self.topk, self.min_area_frac)
+        person_masks = [] if result.masks is None else result.masks.data.bool().cpu().numpy()
+        return merge_largest_masks(person_masks, self.topk, self.min_area_frac)
 
 
 def import_ultralytics() -> Any:
-    """Import it with no telemetry, no installing of packages, and weights-only loading."""
-    os.environ.update(SWITCHES)
-    plain_open = PIL.Image.open
+    """Import Ultralytics with weights-only loading, no telemetry and no package installation."""
+    os.environ.update(ULTRALYTICS_ENVIRONMENT)
+    original_open = PIL.Image.open
     try:
         with warnings.catch_warnings():  # It installs warning filters as it is imported.
             import ultralytics
@@ -84,5 +92,5 @@ def import_ultralytics() -> Any:
         ) from error
     finally:
         # Its replacement turns any unreadable photo into a crash over a missing HEIF plugin.
-        PIL.Image.open = plain_open
+        PIL.Image.open = original_open
     return ultralytics

@@ -34,12 +34,12 @@ class Runtime:
         if device == "cuda" and (count := torch.cuda.device_count()):
             device = f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % count}"
         try:
-            chosen = torch.device(device)
-            torch.zeros(1, device=chosen).item()
+            selected = torch.device(device)
+            torch.zeros(1, device=selected).item()
         except (RuntimeError, AssertionError, ImportError) as error:
             raise InputError(f"Cannot use the device {device!r}: try `cpu` or `auto`.") from error
-        set_thread_device(chosen)
-        return cls(chosen, precision)
+        set_thread_device(selected)
+        return cls(selected, precision)
 
     @property
     def batch_size(self) -> int:
@@ -47,7 +47,7 @@ class Runtime:
 
     @cached_property
     def reduced(self) -> Arithmetic:
-        """The dtype of networks that need not be exact."""
+        """Return the dtype of networks that need not be exact."""
         if self.device.type != "cpu":
             return "float16" if self.device.type == "cuda" else "float32"
         if self.precision == "fast" and kernels.has_int8():

@@ -1,4 +1,4 @@
-"""Faster CPU forms of the layers that take nearly all the time, on torch's oneDNN operators."""
+"""Faster CPU implementations of the most expensive layers, on torch's oneDNN operators."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from hammer.meta import use_meta_device
 
-TYPICAL_ROWS = 1024  # Only a hint for the packed layout: any number of rows works.
+TYPICAL_ROW_COUNT = 1024  # Only a hint for the packed layout: any number of rows works.
 MIN_INT8_WIDTH = 512  # Narrower layers lose accuracy in int8, and gain no speed.
-ROTATED = 64
+ROTATION_BLOCK_SIZE = 64
 
 
 def _has_cpu_feature(*features: str) -> bool:
@@ -50,7 +50,7 @@ class PackedLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
         weight = weight.detach().to(dtype)
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROW_COUNT)
         self.bias = None if bias is None else bias.detach().to(dtype, copy=True)
 
     def forward(self, x: Tensor) -> Any:
@@ -60,9 +60,9 @@ class PackedLinear(nn.Module):
 class Quantizer:
     """Quantizes tokens to uint8, with a scale for each.
 
-    That needs no calibration data, isolates outlier tokens, and makes a
-    row's result independent of its batch. Sibling layers share one, since the query, key and
-    value layers read the same tensor.
+    Per-token scales need no calibration data, isolate outlier tokens, and make a row's result
+    independent of its batch. Sibling layers share a quantizer, which caches its last result, since
+    the query, key and value layers read the same tensor.
     """
 
     def __init__(self) -> None:
@@ -96,22 +96,24 @@ class Int8Linear(nn.Module):
         weight = linear.weight.detach().float()
         self.quantizer, self.rotation = quantizer, None
         outputs, inputs = weight.shape
-        if inputs > outputs and inputs % ROTATED == 0:
+        if inputs > outputs and inputs % ROTATION_BLOCK_SIZE == 0:
             # An MLP's hidden units have outliers, which cause most of the error. Rotating them,
             # and the weights with them, spreads each over a block and leaves the product as it is.
-            basis = torch.tensor(hadamard(ROTATED) / ROTATED**0.5, dtype=torch.float32)
-            weight = (weight.view(-1, ROTATED) @ basis).view(outputs, inputs)
+            basis = torch.tensor(
+                hadamard(ROTATION_BLOCK_SIZE) / ROTATION_BLOCK_SIZE**0.5, dtype=torch.float32
+            )
+            weight = (weight.view(-1, ROTATION_BLOCK_SIZE) @ basis).view(outputs, inputs)
             self.rotation = PackedLinear(basis, None, dtype)
         self.scales = _compute_channel_peaks(weight).clamp_min(1e-12) / 127
         levels = (weight / self.scales[:, None]).round_().to(torch.int8)
-        self.packed = torch.ops.onednn.qlinear_prepack(levels, [TYPICAL_ROWS, inputs])
+        self.packed = torch.ops.onednn.qlinear_prepack(levels, [TYPICAL_ROW_COUNT, inputs])
         self.zeros = torch.zeros(outputs, dtype=torch.long)
         bias = torch.zeros(outputs) if linear.bias is None else linear.bias.detach()
         self.bias = bias.to(dtype, copy=True)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.rotation is not None:
-            x = self.rotation(x.reshape(-1, ROTATED)).view(x.shape)
+            x = self.rotation(x.reshape(-1, ROTATION_BLOCK_SIZE)).view(x.shape)
         levels, step = self.quantizer(x)
         output: Tensor = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 128, self.packed, self.scales, self.zeros, None,
@@ -141,11 +143,11 @@ def pack_child_linears(
     for name, linear in parent.named_children():
         if type(linear) is not nn.Linear:
             continue
-        kind = dtype or linear.weight.dtype
+        layer_dtype = dtype or linear.weight.dtype
         if int8 and min(linear.weight.shape) >= MIN_INT8_WIDTH:
-            setattr(parent, name, Int8Linear(linear, kind, quantizer))
-        elif packed.get(kind):
-            setattr(parent, name, PackedLinear(linear.weight, linear.bias, kind))
+            setattr(parent, name, Int8Linear(linear, layer_dtype, quantizer))
+        elif packed.get(layer_dtype):
+            setattr(parent, name, PackedLinear(linear.weight, linear.bias, layer_dtype))
 
 
 class ApproximateFunctions(TorchFunctionMode):
@@ -154,7 +156,7 @@ class ApproximateFunctions(TorchFunctionMode):
     def __init__(self, *, int8: bool) -> None:
         super().__init__()
         # Without AMX, fused attention gains nothing from bfloat16, but oneDNN's products do.
-        self.plain_attention = int8 and has_bfloat16() and not _has_cpu_feature("amx_bf16")
+        self.uses_unfused_attention = int8 and has_bfloat16() and not _has_cpu_feature("amx_bf16")
 
     def __torch_function__(
         self,
@@ -166,10 +168,10 @@ class ApproximateFunctions(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is F.gelu:
             return func(args[0])  # The tanh form is five times as slow, and within 5e-4 of this.
-        unmasked = (
+        is_unmasked = (
             len(args) == 3 and kwargs.get("attn_mask") is None and not kwargs.get("is_causal")
         )
-        if func is F.scaled_dot_product_attention and self.plain_attention and unmasked:
+        if func is F.scaled_dot_product_attention and self.uses_unfused_attention and is_unmasked:
             return _compute_unfused_attention(args[0], args[1], args[2], kwargs.get("scale"))
         return func(*args, **kwargs)
 

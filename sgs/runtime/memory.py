@@ -9,7 +9,7 @@ from pathlib import Path
 def disable_malloc_trimming() -> None:
     """Stop glibc from returning freed arrays to the system and faulting them back in.
 
-    That took up to a sixth of the test loop's time. The numbers are those of `mallopt(3)`.
+    The page faults took up to a sixth of the test loop's time. See `mallopt(3)` for the numbers.
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

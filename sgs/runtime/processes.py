@@ -1,4 +1,4 @@
-"""One process, or the several that `torchrun` starts, behind the same calls."""
+"""One interface to a single process and to the process group that `torchrun` starts."""
 
 import os
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ SINGLE_PROCESS = ProcessGroup()
 
 @contextmanager
 def join_process_group(backend: str = "gloo") -> Iterator[ProcessGroup]:
-    """Without a launcher, this does not import torch."""
+    """Yield the launcher's process group, or SINGLE_PROCESS without importing torch."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield SINGLE_PROCESS
         return

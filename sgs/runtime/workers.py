@@ -20,11 +20,11 @@ from typing import Any
 from sgs.base.errors import InputError
 from sgs.runtime.memory import disable_malloc_trimming
 
-_DISCONNECTED = (EOFError, ConnectionError, pickle.UnpicklingError)
+_DISCONNECT_ERRORS = (EOFError, ConnectionError, pickle.UnpicklingError)
 
 
 class _Connection(io.RawIOBase):
-    """Each read and write is one call, however large, so it waits for the GIL only once."""
+    """Wraps a socket so that a read or write of any size acquires the GIL only once."""
 
     def __init__(self, endpoint: socket.socket) -> None:
         self._endpoint = endpoint
@@ -50,42 +50,42 @@ type _Worker = tuple[subprocess.Popen[bytes], _Connection]
 @contextmanager
 def start_workers(worker_count: int) -> Iterator[Callable[[Callable[[], Any]], Any]]:
     """Yield a thread-safe function that runs a picklable task in an idle worker and waits."""
-    idle: SimpleQueue[_Worker] = SimpleQueue()
+    idle_workers: SimpleQueue[_Worker] = SimpleQueue()
     with ExitStack() as stack:
         for _ in range(worker_count):
-            ours, theirs = map(stack.enter_context, socket.socketpair())
+            parent_socket, child_socket = map(stack.enter_context, socket.socketpair())
             process = subprocess.Popen(
                 [sys.executable, "-P", "-W", "ignore", "-m", __name__],
-                stdin=theirs.fileno(),
+                stdin=child_socket.fileno(),
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
                 start_new_session=True,  # Ctrl-C interrupts only the caller.
             )
-            theirs.close()
+            child_socket.close()
             stack.callback(stack.enter_context(process).kill)
-            idle.put((process, _Connection(ours)))
-        yield partial(_run_task, idle)
+            idle_workers.put((process, _Connection(parent_socket)))
+        yield partial(_run_task, idle_workers)
 
 
-def _run_task(idle: SimpleQueue[_Worker], task: Callable[[], Any]) -> Any:
-    process, connection = worker = idle.get()
+def _run_task(idle_workers: SimpleQueue[_Worker], task: Callable[[], Any]) -> Any:
+    process, connection = worker = idle_workers.get()
     try:
         pickle.dump(task, connection, protocol=5)
         return pickle.load(connection)
-    except _DISCONNECTED as error:
+    except _DISCONNECT_ERRORS as error:
         process.kill()
         raise InputError(
             f"A worker process exited with status {process.wait()}. If memory ran out, lower "
             "`workers`. The same command resumes from the stored rows."
         ) from error
     finally:
-        idle.put(worker)
+        idle_workers.put(worker)
 
 
 def _serve_tasks() -> None:
-    """Run until the parent's end of the socket closes, as it does even when that is killed."""
+    """Run tasks until the parent's socket closes, which also happens if the parent is killed."""
     disable_malloc_trimming()
     connection = _Connection(socket.socket(fileno=sys.stdin.fileno()))
-    with suppress(*_DISCONNECTED):
+    with suppress(*_DISCONNECT_ERRORS):
         while True:
             pickle.dump(pickle.load(connection)(), connection, protocol=5)
 

@@ -11,7 +11,7 @@ from hammer.config import HammerConfig
 from hammer.images import normalize_pixels, resize_image
 from hammer.model import Hammer
 from hammer.pretrained import load_bert, load_vit
-from hammer.small_backbones import SEP, TAPPED_BLOCKS
+from hammer.small_backbones import FEATURE_BLOCKS, SEP
 from sgs.base import hub
 from sgs.detectors.hammer.small import SmallConfig
 
@@ -59,7 +59,7 @@ def test_small_backbones_match_transformers(photos):
     )
     dino = hub.load_pretrained_model(AutoModel, config.image_model)
     states = dino(imagenet.permute(0, 3, 1, 2), output_hidden_states=True).hidden_states
-    taps = [standardize(dino.layernorm(states[block + 1])) for block in TAPPED_BLOCKS]
+    taps = [standardize(dino.layernorm(states[block + 1])) for block in FEATURE_BLOCKS]
     torch.testing.assert_close(
         image(normalize_pixels(pixels)), torch.cat(taps, -1), atol=5e-3, rtol=0
     )

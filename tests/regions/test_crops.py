@@ -9,17 +9,17 @@ from sgs.regions.crops import cut_crops, dilate_mask, merge_largest_masks
 ELLIPSES = {0: [0], 1: [1, 0], 2: [2, 2, 0], 3: [3, 3, 2, 0], 5: [5, 5, 5, 4, 3, 0]}
 
 
-def kernel(radius):
+def build_kernel(radius):
     offsets = np.abs(np.arange(-radius, radius + 1))
     return offsets[None] <= np.array(ELLIPSES[radius])[offsets, None]
 
 
 @pytest.mark.parametrize("radius", ELLIPSES)
 @pytest.mark.parametrize("shape", [(30, 41), (2, 9), (1, 1)])
-def test_growing_equals_scipys_dilation(radius, shape):
+def test_dilation_equals_scipy(radius, shape):
     mask = np.random.default_rng(radius).random(shape) < 0.03
     mask[0, 0] = True
-    assert (dilate_mask(mask, radius) == ndimage.binary_dilation(mask, kernel(radius))).all()
+    assert (dilate_mask(mask, radius) == ndimage.binary_dilation(mask, build_kernel(radius))).all()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -29,13 +29,13 @@ def test_crops_follow_the_released_rules(seed):
     mask = np.zeros((40, 60), dtype=bool)
     mask[seed:25, 20:50] = random.random((25 - seed, 30)) < 0.05
     closed = ndimage.binary_erosion(
-        ndimage.binary_dilation(mask, kernel(1)), kernel(1), border_value=1
+        ndimage.binary_dilation(mask, build_kernel(1)), build_kernel(1), border_value=1
     )
-    grown = ndimage.binary_dilation(closed, kernel(2))
+    dilated = ndimage.binary_dilation(closed, build_kernel(2))
     fg, bg = cut_crops(Image.fromarray(pixels), mask)
-    (extent,) = ndimage.find_objects(grown.astype(int))
-    assert np.array_equal(fg, (pixels * grown[..., None])[extent])
-    assert np.array_equal(bg, pixels * ~grown[..., None])
+    (extent,) = ndimage.find_objects(dilated.astype(int))
+    assert np.array_equal(fg, (pixels * dilated[..., None])[extent])
+    assert np.array_equal(bg, pixels * ~dilated[..., None])
 
 
 def test_no_subject_gives_the_centre_square():
@@ -44,7 +44,7 @@ def test_no_subject_gives_the_centre_square():
     assert bg.point(lambda value: 255 - value).getbbox() == (70, 20, 130, 80)
 
 
-def test_the_largest_people_are_joined():
+def test_the_largest_masks_are_merged():
     people = [np.arange(100).reshape(10, 10) // size == 1 for size in (2, 30, 5, 10)]
     assert merge_largest_masks(people, 2, 0).sum() == 40
     assert merge_largest_masks(people, 9, 0.05).sum() == 45

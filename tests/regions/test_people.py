@@ -14,18 +14,18 @@ from sgs.runtime.device import Runtime
 from sgs.scoring.head.segmenter import HeadSegmenter
 
 
-def assert_outlines_the_astronaut(mask):
-    def at(x, y):
+def assert_mask_covers_the_astronaut(mask):
+    def get_value_at(x, y):
         return mask[int(y * mask.shape[0]), int(x * mask.shape[1])]
 
-    assert (at(0.44, 0.25), at(0.35, 0.65), at(0.9, 0.1)) == (True, True, False)
+    assert get_value_at(0.44, 0.25) and get_value_at(0.35, 0.65) and not get_value_at(0.9, 0.1)
 
 
-def test_sam_outlines_detrs_people(photos):
+def test_sam_segments_the_boxes_from_detr(photos):
     with torch.no_grad():
         segmenter = SamPeople(Runtime.select("cpu", "fast"), imgsz=320)
         astronaut, coffee = segmenter([photos["astronaut"], photos["coffee"]])
-    assert_outlines_the_astronaut(astronaut)
+    assert_mask_covers_the_astronaut(astronaut)
     assert coffee is None
 
 
@@ -33,7 +33,7 @@ def test_the_head_finds_the_same_person(photos):
     astronaut, coffee = HeadSegmenter(Runtime.select("cpu"))(
         [photos["astronaut"], photos["coffee"]]
     )
-    assert_outlines_the_astronaut(astronaut)
+    assert_mask_covers_the_astronaut(astronaut)
     assert coffee is None
 
 
@@ -72,7 +72,7 @@ def test_yolo_equals_ultralytics(ultralytics, tmp_path, photos):
         assert np.array_equal(mask, largest.any(0))
 
 
-def test_an_unreadable_photo_stays_a_plain_error(ultralytics, tmp_path):
+def test_an_unreadable_image_raises_the_usual_error(ultralytics, tmp_path):
     (tmp_path / "empty.png").touch()
     with pytest.raises(InputError, match="not an image"):
         decode_image(tmp_path / "empty.png")

@@ -35,7 +35,7 @@ SMALL = {
     "num_hidden_layers": 2,
     "num_attention_heads": 2,
 }
-PICTURES = {**SMALL, "image_size": 32, "patch_size": 8, "initializer_range": 0.3}
+VISION = {**SMALL, "image_size": 32, "patch_size": 8, "initializer_range": 0.3}
 QWEN_TOKENS = ["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
 QWEN_CHAT = (
     "{% for message in messages %}user {% for part in message['content'] %}"
@@ -46,15 +46,17 @@ PAD, END, START, UNKNOWN = range(4)
 TEXT = {**SMALL, "vocab_size": 4 + len(WORDS), "pad_token_id": PAD, "bos_token_id": START}
 
 
-def build_tokenizer(extra=(), framed=True):
+def build_tokenizer(extra=(), add_special_tokens=True):
     vocabulary = ["[PAD]", "[END]", "[START]", "[UNK]", *WORDS, *extra]
-    core = Tokenizer(models.WordLevel({w: i for i, w in enumerate(vocabulary)}, "[UNK]"))
-    core.pre_tokenizer = pre_tokenizers.Whitespace()
-    if framed:
-        frame = [("[START]", START), ("[END]", END)]
-        core.post_processor = processors.TemplateProcessing("[START] $A [END]", None, frame)
+    backend = Tokenizer(models.WordLevel({w: i for i, w in enumerate(vocabulary)}, "[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.Whitespace()
+    if add_special_tokens:
+        special_tokens = [("[START]", START), ("[END]", END)]
+        backend.post_processor = processors.TemplateProcessing(
+            "[START] $A [END]", None, special_tokens
+        )
     return hf.PreTrainedTokenizerFast(
-        tokenizer_object=core,
+        tokenizer_object=backend,
         pad_token="[PAD]",
         eos_token="[END]",
         bos_token="[START]",
@@ -79,9 +81,9 @@ def cpu():
 @pytest.fixture(scope="session")
 def tiny_blip(tmp_path_factory):
     text = {**TEXT, "sep_token_id": END, "eos_token_id": END, "initializer_range": 0.3}
-    config = hf.BlipConfig(text_config=text, vision_config=PICTURES, initializer_range=0.3)
-    pictures = hf.BlipImageProcessor(size={"height": 32, "width": 32})
-    processor = hf.BlipProcessor(pictures, build_tokenizer())
+    config = hf.BlipConfig(text_config=text, vision_config=VISION, initializer_range=0.3)
+    image_processor = hf.BlipImageProcessor(size={"height": 32, "width": 32})
+    processor = hf.BlipProcessor(image_processor, build_tokenizer())
     return save_model(tmp_path_factory, hf.BlipForConditionalGeneration, config, processor)
 
 
@@ -92,26 +94,26 @@ def tiny_vit_gpt2(tmp_path_factory):
         bos_token_id=START, eos_token_id=END,
     )  # fmt: skip
     config = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
-        hf.ViTConfig(**PICTURES), decoder, decoder_start_token_id=START, pad_token_id=PAD
+        hf.ViTConfig(**VISION), decoder, decoder_start_token_id=START, pad_token_id=PAD
     )
-    pictures = hf.ViTImageProcessor(size={"height": 32, "width": 32})
+    image_processor = hf.ViTImageProcessor(size={"height": 32, "width": 32})
     return save_model(
-        tmp_path_factory, hf.VisionEncoderDecoderModel, config, pictures, build_tokenizer()
+        tmp_path_factory, hf.VisionEncoderDecoderModel, config, image_processor, build_tokenizer()
     )
 
 
 @pytest.fixture(scope="session")
 def tiny_clip(tmp_path_factory):
-    config = hf.CLIPConfig(text_config={**TEXT, "eos_token_id": END}, vision_config=PICTURES)
-    pictures = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
-    return save_model(tmp_path_factory, hf.CLIPModel, config, pictures, build_tokenizer())
+    config = hf.CLIPConfig(text_config={**TEXT, "eos_token_id": END}, vision_config=VISION)
+    image_processor = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    return save_model(tmp_path_factory, hf.CLIPModel, config, image_processor, build_tokenizer())
 
 
 @pytest.fixture(scope="session")
 def tiny_dino(tmp_path_factory):
-    config = hf.Dinov2Config(**{k: v for k, v in PICTURES.items() if k != "intermediate_size"})
-    pictures = hf.BitImageProcessor(size={"shortest_edge": 32}, crop_size=32)
-    return save_model(tmp_path_factory, hf.Dinov2Model, config, pictures)
+    config = hf.Dinov2Config(**{k: v for k, v in VISION.items() if k != "intermediate_size"})
+    image_processor = hf.BitImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    return save_model(tmp_path_factory, hf.Dinov2Model, config, image_processor)
 
 
 @pytest.fixture(scope="session")
@@ -129,7 +131,7 @@ def tiny_qwen(tmp_path_factory):
     )
     processor = hf.Qwen2VLProcessor(
         hf.Qwen2VLImageProcessor(size={"shortest_edge": 56 * 56, "longest_edge": 140 * 140}),
-        build_tokenizer(QWEN_TOKENS, framed=False),
+        build_tokenizer(QWEN_TOKENS, add_special_tokens=False),
         hf.Qwen2VLVideoProcessor(),
         chat_template=QWEN_CHAT,
     )

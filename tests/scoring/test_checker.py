@@ -50,13 +50,13 @@ def test_every_unusable_pair_is_reported(run_checker, tmp_path, capsys):
 def test_an_interrupted_run_resumes(run_checker, tmp_path, monkeypatch):
     seen, caption = [], Captioner._caption_batch
 
-    def counted(self, crops):
+    def count_calls(self, crops):
         seen.append(len(crops))
         if len(seen) == 2:
             raise KeyboardInterrupt
         return caption(self, crops)
 
-    monkeypatch.setattr(Captioner, "_caption_batch", counted)
+    monkeypatch.setattr(Captioner, "_caption_batch", count_calls)
     status, first = run_checker()
     assert (status, len(first)) == (130, 8)
     status, rows = run_checker()

@@ -75,8 +75,8 @@ def test_a_blank_image_abstains(head):
 
 
 def test_a_border_changes_little(head, photos):
-    framed = ImageOps.expand(photos["camera"], (128, 0), "black")
-    pixels = head.stack_images([photos["camera"], framed])
+    padded = ImageOps.expand(photos["camera"], (128, 0), "black")
+    pixels = head.stack_images([photos["camera"], padded])
     (plain, bordered), (mask, shifted) = score_pairs(head, pixels, [0, 1], [CAPTION] * 2)
     assert bordered.cues == pytest.approx(plain.cues, abs=1.5, rel=0.2)
     left, top, right, bottom = mask.box
@@ -165,13 +165,13 @@ def test_int8_is_the_default_and_follows_floating_point(head, photos, cpu):
 
 def test_the_caption_cache_is_bounded(head, monkeypatch):
     monkeypatch.setattr(text, "CACHE_SIZE", 2)
-    reader = text.TextEncoder(head.backbone)
-    first = reader([["a"], ["b"], ["c"], ["a"]]).captions
-    assert list(reader._cache) == ["c", "a"]
-    assert torch.equal(reader([["a"]]).captions[0], first[0])
+    encoder = text.TextEncoder(head.backbone)
+    first = encoder([["a"], ["b"], ["c"], ["a"]]).captions
+    assert list(encoder._cache) == ["c", "a"]
+    assert torch.equal(encoder([["a"]]).captions[0], first[0])
 
 
-def test_foreign_weights_are_refused(tmp_path):
+def test_invalid_weight_files_are_rejected(tmp_path):
     (tmp_path / "page").write_text("<html>")
     save_file({"x": torch.zeros(1)}, tmp_path / "other")
     (tmp_path / "cut").write_bytes(WEIGHTS.read_bytes()[:100_000])

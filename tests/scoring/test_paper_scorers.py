@@ -22,7 +22,7 @@ SIGLIP, SMOLVLM = "google/siglip-base-patch16-224", "HuggingFaceTB/SmolVLM-256M-
 
 
 @pytest.fixture(autouse=True)
-def no_gradients():
+def disable_gradients():
     with torch.no_grad():
         yield
 
@@ -59,11 +59,11 @@ def test_sts01_is_the_papers_formula(cosine, score, verdict):
 def test_captions_equal_transformers(request, cpu, samples, model, prompt):
     name = request.getfixturevalue(model)
     network = hf.AutoModelForImageTextToText.from_pretrained(name)
-    pictures = hf.AutoImageProcessor.from_pretrained(name)
+    image_processor = hf.AutoImageProcessor.from_pretrained(name)
     tokenizer = hf.AutoTokenizer.from_pretrained(name)
     expected = []
     for sample in samples:
-        inputs = pictures(sample.image.resize((448, 448)), return_tensors="pt")
+        inputs = image_processor(sample.image.resize((448, 448)), return_tensors="pt")
         if prompt:
             inputs["input_ids"] = tokenizer(prompt, return_tensors="pt").input_ids
         tokens = network.generate(**inputs, max_new_tokens=8)[0]
@@ -88,7 +88,7 @@ def test_the_checkers_cue_is_one_minus_the_cosine(cpu, samples, tiny_blip):
 def test_gap_equals_transformers(cpu, samples, tiny_clip, siglip):
     name, samples = (SIGLIP, samples[:1]) if siglip else (tiny_clip, samples)
     actual = ContrastiveGap(cpu, model=name, prompts=("a person", "a photo of {caption}"))(samples)
-    network, pictures = (
+    network, image_processor = (
         hub.load_pretrained_model(hf.AutoModel, name),
         hub.load_pretrained(hf.AutoImageProcessor, name),
     )
@@ -96,7 +96,7 @@ def test_gap_equals_transformers(cpu, samples, tiny_clip, siglip):
     padding = {"padding": "max_length", "max_length": 64} if siglip else {"padding": True}
     for sample, scores in zip(samples, actual, strict=True):
         ids = tokenizer(["a person", f"a photo of {sample.caption}"], **padding).input_ids
-        pixels = pictures(list(cut_crops(sample.image, sample.mask)), return_tensors="pt")
+        pixels = image_processor(list(cut_crops(sample.image, sample.mask)), return_tensors="pt")
         output = network(input_ids=torch.tensor(ids), **pixels)
         fg, bg = (output.image_embeds @ output.text_embeds.T).mean(1).tolist()
         assert scores.details["gap"] == pytest.approx(fg - bg, abs=1e-5)
@@ -105,7 +105,7 @@ def test_gap_equals_transformers(cpu, samples, tiny_clip, siglip):
 
 def test_distance_equals_transformers(cpu, samples):
     name = "facebook/dinov2-small"
-    network, pictures = (
+    network, image_processor = (
         hub.load_pretrained_model(hf.AutoModel, name),
         hub.load_pretrained(hf.AutoImageProcessor, name),
     )
@@ -113,7 +113,9 @@ def test_distance_equals_transformers(cpu, samples):
         samples[:2], FeatureDistance(cpu, model=name)(samples[:2]), strict=True
     ):
         crops = cut_crops(sample.image, sample.mask)
-        fg, bg = (network(**pictures(crop, return_tensors="pt")).pooler_output for crop in crops)
+        fg, bg = (
+            network(**image_processor(crop, return_tensors="pt")).pooler_output for crop in crops
+        )
         distance = (fg / fg.norm() - bg / bg.norm()).norm().item()
         assert scores.cues["score"] == pytest.approx(distance, abs=1e-4)
 
@@ -142,15 +144,19 @@ def test_smolvlm_describes_and_answers(cpu, photos):
     fast = replace(cpu, precision="fast")
     assert "coffee" in Captioner(SMOLVLM, fast, 12)([photos["coffee"]])[0].lower()
     scorer = YesNo(fast, False, SMOLVLM, "Is there {caption} in this picture? Answer Yes or No.")
-    actual = scorer([Sample(photos["coffee"], thing, None) for thing in ("a cup", "a large dog")])
+    actual = scorer([Sample(photos["coffee"], noun, None) for noun in ("a cup", "a large dog")])
     assert [scores.details["answer"] for scores in actual] == ["Yes", "No"]
 
 
 def test_abstaining_and_the_centre_square(cpu, samples, tiny_dino, tiny_clip):
-    nobody = replace(samples[0], mask=None)
+    without_subject = replace(samples[0], mask=None)
     scorer = FeatureDistance(cpu, model=tiny_dino)
-    assert [bool(s.cues) for s in scorer([nobody, samples[1], nobody])] == [False, True, False]
-    assert FeatureDistance(cpu, False, tiny_dino)([nobody])[0].cues["score"] > 0
+    assert [bool(s.cues) for s in scorer([without_subject, samples[1], without_subject])] == [
+        False,
+        True,
+        False,
+    ]
+    assert FeatureDistance(cpu, False, tiny_dino)([without_subject])[0].cues["score"] > 0
     gap = ContrastiveGap(cpu, model=tiny_clip, prompts=("{caption}",))
     assert gap([replace(samples[0], caption=" ")]) == [Scores()]
 

@@ -22,7 +22,7 @@ from sgs.scoring.backbones.vocabulary import Vocabulary
 
 
 class ClipBackbone:
-    """A region's embedding is the class token, with its last attention restricted to the region."""
+    """Embeds a region as the class token, with its last attention restricted to the region."""
 
     def __init__(self, model: str, runtime: Runtime) -> None:
         self.runtime, self.dimensions = runtime, self.read_dimensions(model)

@@ -1,4 +1,4 @@
-"""Clusters of true news pairs, against which an image's and a caption's cosine is judged."""
+"""Clusters of true news pairs, which serve as a reference for an image-caption cosine."""
 
 import math
 
@@ -12,7 +12,7 @@ NEIGHBOUR_SCALE = 40
 
 
 class ReferenceBank(nn.Module):
-    """`images` and `captions` (K, E) are the unit means of each cluster's two sides."""
+    """Holds each cluster's unit mean embeddings (K, E), in `images` and `captions`."""
 
     images: Tensor
     captions: Tensor
@@ -31,8 +31,9 @@ class ReferenceBank(nn.Module):
     def compute_terms(self, images: Tensor, captions: Tensor) -> Tensor:
         """Return three cosines (N, 3) for pairs of unit embeddings (N, E).
 
-        The first two are each side's soft maximum over the bank's other side, which is high for
-        one that matches anything. The third compares the caption with those of similar images.
+        The first is the image's soft maximum over the bank's captions, and the second the caption's
+        over the bank's images. They are high for an input that matches anything. The third compares
+        the caption with the captions of similar images.
         """
         maxima = [
             ((CROSS_MODAL_SCALE * x @ bank.T).logsumexp(1) - math.log(len(bank)))

@@ -17,7 +17,7 @@ MIN_CONTENT_SHARE = 0.2
 
 
 class ContentBoxes(NamedTuple):
-    """The images (K,) of a batch that have a border, and their content as affine maps (K, 2, 3)."""
+    """The indices (K,) of the images with a border, and affine maps (K, 2, 3) to their content."""
 
     rows: Tensor
     transforms: Tensor
@@ -66,12 +66,12 @@ def _find_extent(pixels: Tensor) -> Tensor:
     """Return the start and end (B, 2) of the content along dimension 1, from 0 to 1."""
     # Every fourth pixel of a line is enough to test it.
     lines = pixels[:, :, ::4].to(torch.int16)
-    before, after = (_measure_border(part) / lines.shape[1] for part in (lines, lines.flip(1)))
+    before, after = (_count_border_lines(part) / lines.shape[1] for part in (lines, lines.flip(1)))
     is_valid = before + after <= 1 - MIN_CONTENT_SHARE
     return torch.stack([before * is_valid, 1 - after * is_valid], dim=1)
 
 
-def _measure_border(lines: Tensor) -> Tensor:
+def _count_border_lines(lines: Tensor) -> Tensor:
     """Return how many of the first lines (B, L, P, 3) belong to a border."""
     colour = lines[:, :1].median(dim=2, keepdim=True).values
     contrast = ((lines - colour).abs().amax(3) > TOLERANCE).float().mean(2)

@@ -11,7 +11,7 @@ from sgs.scoring.head.regions import Regions
 from sgs.scoring.head.text import EncodedText
 
 WORD_KIND_COUNT = 2
-"""The degree to which a word names a subject, and a place."""
+"""The number of word types that are scored: words for a subject, and for a location."""
 CAPTION_FEATURE_COUNT = 10
 WORD_FEATURE_COUNT = 5 + WORD_KIND_COUNT
 HIDDEN_WIDTH = 32

@@ -37,8 +37,9 @@ class CueOutputs(NamedTuple):
 
 
 class RegionAnalysis(NamedTuple):
-    """inconsistency, agreement: `fg_bg` and `sim_fg_bg` (N,).
+    """The outputs of `RegionAnalyzer.analyze_regions` for N captions with M words.
 
+    inconsistency, agreement: `fg_bg` and `sim_fg_bg` (N,).
     logits: the description classifier's outputs.
     caption_conflicts: its log-odds (N, 2), at their floors where the caption describes no scene.
     word_cosines: each word's cosines (M, 2) with the subject and the background.

@@ -31,7 +31,7 @@ def drop_small_components(masks: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 @dataclass(frozen=True)
 class SubjectArrays:
-    """masks (U, 112, 112), has_subject (U,) and is_scored (U,), for U images."""
+    """The subjects of U images: `masks` (U, 112, 112), `has_subject` and `is_scored` (U,)."""
 
     masks: NDArray[np.bool_]
     has_subject: NDArray[np.bool_]

@@ -56,7 +56,7 @@ class MaskUpsampler(nn.Module):
 
 
 class MaskHead(nn.Module):
-    """The tokens locate people; the pixels refine the outline within each patch."""
+    """Predicts person masks from patch tokens, and refines their outlines from the pixels."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

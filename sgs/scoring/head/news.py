@@ -31,7 +31,7 @@ def stack_cues(
 
 
 class RelevanceHead(nn.Module):
-    """The log-odds (N, 2) that a caption is unrelated to the subject, and to the background.
+    """Computes the log-odds (N, 2) that a caption is unrelated to the subject and the background.
 
     It is linear in three cosines. The offsets model which images and captions match anything, and
     which, like logos and abstract headlines, match even their own counterpart weakly.
@@ -52,7 +52,7 @@ class RelevanceHead(nn.Module):
 
 
 class NewsCueModel(RegionAnalyzer):
-    """Judges any caption that is not boilerplate, with or without a subject in the image."""
+    """Computes the four cues. Any caption but boilerplate is scored, even without a subject."""
 
     max_boilerplate_words = 8
     word_cosine_moments: Tensor
@@ -113,10 +113,10 @@ class NewsCueModel(RegionAnalyzer):
     ) -> Tensor:
         """Return each word's log-odds (M, 2) of being false, given a flag from the caption cues."""
         # Where the subject comes from another scene, that explains a conflict with one region.
-        swapped = (analysis.inconsistency * (regions.area > 0)).relu()
-        replaced = (unrelated.amin(1) - REPLACED_MARGIN - SWAP_DISCOUNT * swapped)[text.rows]
+        swap_log_odds = (analysis.inconsistency * (regions.area > 0)).relu()
+        replaced = (unrelated.amin(1) - REPLACED_MARGIN - SWAP_DISCOUNT * swap_log_odds)[text.rows]
         mean, deviation = self.word_cosine_moments
-        misfit = WORD_FIT_DEVIATIONS - (analysis.word_fit - mean) / deviation
-        is_edit = self._find_contradictions(regions, analysis) & (swapped == 0)[:, None]
+        word_mismatch = WORD_FIT_DEVIATIONS - (analysis.word_fit - mean) / deviation
+        is_edit = self._find_contradictions(regions, analysis) & (swap_log_odds == 0)[:, None]
         edited = analysis.logits.words.masked_fill(~is_edit[text.rows], -torch.inf)
-        return edited.maximum(replaced.minimum(misfit)[:, None])
+        return edited.maximum(replaced.minimum(word_mismatch)[:, None])

@@ -21,9 +21,10 @@ def flatten_regions(regions: Regions) -> Tensor:
 
 
 class Separation(NamedTuple):
-    """embeddings: centred embeddings (B, 2, E) of the subject and the scene, as if encoded alone.
+    """The outputs of `RegionSeparator`.
 
-    agreement: the cosine (B,) of those two in the space where authentic pairs agree.
+    embeddings: centred embeddings (B, 2, E) of the subject and the scene, as if encoded alone.
+    agreement: the cosine (B,) of the two embeddings in the space where authentic pairs agree.
     mismatch: the output (B,) of a linear probe for subjects from another scene.
     """
 
@@ -33,7 +34,7 @@ class Separation(NamedTuple):
 
 
 class RegionSeparator(nn.Module):
-    """Attention mixes each region into the other's tokens; a linear map separates them again."""
+    """Separates the subject's and the background's features, which attention has mixed."""
 
     mean: Tensor
     unmixing: Tensor
@@ -59,7 +60,7 @@ class RegionSeparator(nn.Module):
 
 
 class RegionConsistencyHead(nn.Module):
-    """The log-odds (B,) that the subject comes from another scene."""
+    """Computes the log-odds (B,) that the subject comes from another scene."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -71,7 +72,7 @@ class RegionConsistencyHead(nn.Module):
 
 
 class PromptBackdropHead(nn.Module):
-    """The log-odds (B,) that the background matches a surreal prompt, not an ordinary one."""
+    """Computes the log-odds (B,) that the background matches a surreal prompt."""
 
     mean: Tensor
     surreal: Tensor

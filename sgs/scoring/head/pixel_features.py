@@ -34,7 +34,7 @@ class _ResidualBlock(nn.Module):
 
 
 class PixelFeatures(nn.Module):
-    """Frozen, with each batch norm folded into its convolution."""
+    """Runs the two frozen stages, with each batch norm folded into its convolution."""
 
     mean: Tensor
     std: Tensor

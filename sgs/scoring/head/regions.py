@@ -18,8 +18,9 @@ MIN_SUBJECT_AREA = 0.015
 
 
 class Regions(NamedTuple):
-    """pooled: embeddings (B, 3, E) of the subject, the background and the whole image.
+    """The features of B images.
 
+    pooled: embeddings (B, 3, E) of the subject, the background and the whole image.
     means: each layer's mean token (B, 2, layers, W) over the subject and over the background.
     area: the fraction (B,) of the image that the subject fills.
     """
@@ -34,16 +35,16 @@ class Regions(NamedTuple):
 
 def embed_regions(backbone: Backbone, features: ImageFeatures, masks: Tensor) -> Regions:
     """Pool the patch tokens inside and outside boolean masks (B, H, W)."""
-    cover = F.adaptive_avg_pool2d(masks.float(), isqrt(features.patches.shape[2])).flatten(1)
+    coverage = F.adaptive_avg_pool2d(masks.float(), isqrt(features.patches.shape[2])).flatten(1)
     # Patches on the outline get a low weight on both sides: they mix both, and hold any seam.
-    weights = torch.stack([cover**2, (1 - cover) ** 4, torch.ones_like(cover)], dim=1) + 1e-9
+    weights = torch.stack([coverage**2, (1 - coverage) ** 4, torch.ones_like(coverage)], 1) + 1e-9
     shares = F.normalize(weights[:, :2], p=1, dim=-1)
     means = (shares[:, None] @ features.patches).transpose(1, 2)
-    return Regions(backbone.pool_regions(features, weights), means, cover.mean(1))
+    return Regions(backbone.pool_regions(features, weights), means, coverage.mean(1))
 
 
 class EncodedImages(NamedTuple):
-    """masks: the subjects (B, 112, 112), in the coordinates of the untrimmed images."""
+    """The outputs of `RegionEncoder`. `masks` (B, 112, 112) refer to the untrimmed images."""
 
     regions: Regions
     masks: Tensor
@@ -71,10 +72,11 @@ class RegionEncoder:
         images = scale_pixels(pixels)
         boxes, is_blank = ContentBoxes.detect(pixels), detect_blank_images(images)
         cropped = None if masks is None else boxes.crop_masks(masks)
-        features, used = self._segment_images(boxes.crop_images(images), cropped)
-        has_subject = ((used.float().mean((1, 2)) >= MIN_SUBJECT_AREA) & ~is_blank)[:, None, None]
-        regions = embed_regions(self.backbone, features, used & has_subject)
-        subjects = boxes.restore_masks(used) if masks is None else masks
+        features, content_masks = self._segment_images(boxes.crop_images(images), cropped)
+        is_large = content_masks.float().mean((1, 2)) >= MIN_SUBJECT_AREA
+        has_subject = (is_large & ~is_blank)[:, None, None]
+        regions = embed_regions(self.backbone, features, content_masks & has_subject)
+        subjects = boxes.restore_masks(content_masks) if masks is None else masks
         return EncodedImages(regions, subjects & has_subject, is_blank)
 
     def _segment_images(self, images: Tensor, masks: Tensor | None) -> tuple[ImageFeatures, Tensor]:

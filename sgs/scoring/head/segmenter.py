@@ -14,7 +14,7 @@ from sgs.scoring.head import SceneHead
 
 
 class HeadSegmenter:
-    """The head does not separate instances, so people who touch count as one."""
+    """Returns the head's masks. People who touch form one component, and count as one person."""
 
     def __init__(
         self,
@@ -29,9 +29,9 @@ class HeadSegmenter:
 
     def __call__(self, images: Sequence[Image]) -> list[Mask | None]:
         masks = self.head.segment_images(images)
-        return [None if mask is None else self._keep_largest(mask) for mask in masks]
+        return [None if mask is None else self._keep_largest_components(mask) for mask in masks]
 
-    def _keep_largest(self, mask: Mask) -> Mask | None:
+    def _keep_largest_components(self, mask: Mask) -> Mask | None:
         labels, count = ndimage.label(mask)
-        people = (labels == label for label in range(1, count + 1))
-        return merge_largest_masks(people, self.topk, self.min_area_frac)
+        component_masks = (labels == label for label in range(1, count + 1))
+        return merge_largest_masks(component_masks, self.topk, self.min_area_frac)

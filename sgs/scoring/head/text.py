@@ -14,8 +14,9 @@ CACHE_SIZE = 4096
 
 
 class EncodedText(NamedTuple):
-    """captions: unit embeddings (N, E).
+    """The embeddings of N captions and of their M words.
 
+    captions: unit embeddings (N, E).
     words: the mean token embedding (M, word_width) of each word, caption after caption.
     rows: the index (M,) of each word's caption.
     """
@@ -26,7 +27,7 @@ class EncodedText(NamedTuple):
 
 
 class TextEncoder:
-    """Caches the most recent captions, since DGM4 repeats each with several images."""
+    """Embeds captions, and caches the most recent, since DGM4 repeats them with other images."""
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
@@ -48,7 +49,7 @@ class TextEncoder:
 def attach_words(
     backbone: Backbone, captions: Sequence[Sequence[str]], embeddings: Tensor
 ) -> EncodedText:
-    """Add the words of `captions` to their `embeddings` (N, E), on the device of those."""
+    """Add the words of `captions` to their `embeddings` (N, E), on the same device."""
     rows = torch.arange(len(captions)).repeat_interleave(torch.tensor([*map(len, captions)]))
     words = backbone.embed_words([word for caption in captions for word in caption])
     device = embeddings.device

@@ -46,7 +46,7 @@ MIN_FINGERPRINT_COSINE = 0.95
 
 @dataclass(frozen=True)
 class HeadWeights:
-    """`model` names the backbone that the modules were fitted on."""
+    """The fitted modules, and in `model` the name of the backbone that they were fitted on."""
 
     model: str
     mask_head: MaskHead
@@ -110,7 +110,7 @@ class HeadWeights:
 
 
 def compute_fingerprint(backbone: Backbone) -> Tensor:
-    """Return a word's unit embedding, which tells apart backbones of equal widths."""
+    """Return a word's unit embedding, which distinguishes backbones of equal widths."""
     return backbone.embed_words(["man"])[0].cpu()
 
 

@@ -1,1 +1,1 @@
-"""Pretrained transformers models behind plain calls: pictures and text in, numbers or text out."""
+"""Wrappers of pretrained transformers models that map images and text to numbers or text."""

@@ -1,4 +1,4 @@
-"""Fused attention for BLIP's image encoder, which transformers computes step by step."""
+"""Fused attention for BLIP's image encoder, which transformers computes unfused."""
 
 from typing import Any
 

@@ -8,7 +8,7 @@ from PIL.Image import Image
 from sgs.base.errors import InputError
 from sgs.runtime.device import Runtime
 from sgs.runtime.pretrained import split_batches
-from sgs.scoring.networks.image_to_text import GREEDY, ImageToText
+from sgs.scoring.networks.image_to_text import GREEDY_DECODING, ImageToText
 
 CROP_SIZE = (448, 448)
 CHAT_PROMPT = "Describe this image in one short sentence."
@@ -26,7 +26,7 @@ class Captioner:
         self.model = ImageToText(name, runtime, dtype)
         if prompt and not self.model.takes_text:
             raise InputError(f"The model {name!r} takes no prompt. Leave it out.")
-        self.prompt = prompt or (CHAT_PROMPT if self.model.chats else None)
+        self.prompt = prompt or (CHAT_PROMPT if self.model.has_chat_template else None)
         self.max_new_tokens = max_new_tokens
 
     def __call__(self, crops: Iterable[Image]) -> list[str]:
@@ -42,8 +42,8 @@ class Captioner:
             crops, [self.prompt] * len(crops) if self.prompt else None
         )
         network = self.model.network
-        tokens = network.generate(**inputs, **GREEDY, max_new_tokens=self.max_new_tokens)
-        if self.model.chats and not network.config.is_encoder_decoder:
+        tokens = network.generate(**inputs, **GREEDY_DECODING, max_new_tokens=self.max_new_tokens)
+        if self.model.has_chat_template and not network.config.is_encoder_decoder:
             tokens = tokens[:, inputs["input_ids"].shape[1] :]
         texts = self.model.tokenizer.batch_decode(tokens, skip_special_tokens=True)
         return [text.strip() for text in texts]

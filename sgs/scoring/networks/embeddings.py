@@ -1,4 +1,4 @@
-"""Unit embeddings of pictures, and of texts in the same space."""
+"""Unit embeddings of images, and of texts in the same space."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -21,12 +21,12 @@ Vector = NDArray[np.float32]
 
 
 class ImageEmbedder:
-    """The class token of a vision transformer, such as DINOv2, or a joint model's image side."""
+    """Embeds images by a vision transformer's class token, or by a joint model's image tower."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.network = load_network(AutoModel, name, runtime)
         self.processor = hub.load_pretrained(AutoImageProcessor, name)
-        self.joint = hasattr(self.network, "get_text_features")
+        self.has_text_tower = hasattr(self.network, "get_text_features")
 
     def embed_images(self, images: Iterable[Image]) -> list[Vector]:
         vectors = []
@@ -38,23 +38,23 @@ class ImageEmbedder:
         return vectors
 
     def _extract_features(self, inputs: dict[str, Any]) -> Any:
-        if self.joint:
+        if self.has_text_tower:
             return self.network.get_image_features(**inputs).pooler_output
         hidden = self.network(**inputs).last_hidden_state
         return hidden[:, 0] if hidden.ndim == 3 else hidden.mean((2, 3))
 
 
 class JointEmbedder(ImageEmbedder):
-    """A contrastive model, such as CLIP, OpenCLIP or SigLIP."""
+    """Embeds images and texts with a contrastive model, such as CLIP, OpenCLIP or SigLIP."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         super().__init__(name, runtime)
-        if not self.joint:
+        if not self.has_text_tower:
             raise InputError(f"The model {name!r} embeds no text: use a CLIP or SigLIP model.")
-        self.siglip = self.network.config.model_type.startswith("siglip")
+        self.is_siglip = self.network.config.model_type.startswith("siglip")
         # SigLIP's own tokenizer class needs SentencePiece; its tokenizer.json does not.
         self.tokenizer = hub.load_pretrained(
-            PreTrainedTokenizerFast if self.siglip else AutoTokenizer, name
+            PreTrainedTokenizerFast if self.is_siglip else AutoTokenizer, name
         )
         disable_special_tokens(self.tokenizer.backend_tokenizer)
 
@@ -64,11 +64,11 @@ class JointEmbedder(ImageEmbedder):
             # SigLIP was trained on text padded to full length, with the padding unmasked.
             tokens = self.tokenizer(
                 batch,
-                padding="max_length" if self.siglip else True,
+                padding="max_length" if self.is_siglip else True,
                 max_length=self.network.config.text_config.max_position_embeddings,
                 truncation=True,
                 split_special_tokens=True,
-                return_attention_mask=not self.siglip,
+                return_attention_mask=not self.is_siglip,
                 return_token_type_ids=False,
                 return_tensors="pt",
             )

@@ -1,4 +1,4 @@
-"""Any transformers model that writes text about a picture, with or without a chat template."""
+"""Wrap any image-to-text model of transformers, with or without a chat template."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,7 @@ from sgs.runtime.pretrained import load_network, move_inputs
 from sgs.scoring.backbones.tokenization import escape_special_token
 from sgs.scoring.networks.blip import fuse_attention
 
-GREEDY = {"do_sample": False, "num_beams": 1}
+GREEDY_DECODING = {"do_sample": False, "num_beams": 1}
 
 
 class ImageToText:
@@ -30,22 +30,27 @@ class ImageToText:
         self.processor = hub.load_pretrained(AutoProcessor, name)
         self.takes_text = isinstance(self.processor, ProcessorMixin)
         if self.takes_text:
-            self.tokenizer, pictures = self.processor.tokenizer, self.processor.image_processor
+            self.tokenizer, image_processor = (
+                self.processor.tokenizer,
+                self.processor.image_processor,
+            )
         else:  # An encoder and a decoder that were joined after training share no processor.
             self.tokenizer = hub.load_pretrained(AutoTokenizer, name)
-            self.processor = pictures = hub.load_pretrained(AutoImageProcessor, name)
-        self.chats = self.takes_text and bool(self.processor.chat_template)
+            self.processor = image_processor = hub.load_pretrained(AutoImageProcessor, name)
+        self.has_chat_template = self.takes_text and bool(self.processor.chat_template)
         self.tokenizer.padding_side = "left"
-        if getattr(pictures, "do_image_splitting", False) and hasattr(pictures, "max_image_size"):
+        if getattr(image_processor, "do_image_splitting", False) and hasattr(
+            image_processor, "max_image_size"
+        ):
             # SmolVLM would enlarge a small crop and cut it into 17 tiles, for 17 times the work.
-            pictures.do_image_splitting = pictures.do_resize = False
+            image_processor.do_image_splitting = image_processor.do_resize = False
 
     def prepare_inputs(
         self, images: Sequence[Image], prompts: Sequence[str] | None
     ) -> dict[str, Any]:
         if prompts is None:
             return move_inputs(self.network, self.processor(images=images, return_tensors="pt"))
-        if self.chats:
+        if self.has_chat_template:
             chats = list(map(self._build_chat, images, prompts))
             encoded = self.processor.apply_chat_template(
                 chats,

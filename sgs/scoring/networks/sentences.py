@@ -1,4 +1,4 @@
-"""How alike two sentences are."""
+"""The cosine similarity of sentence embeddings."""
 
 from collections.abc import Sequence
 
