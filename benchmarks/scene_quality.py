@@ -17,7 +17,7 @@ from sgs.base.files import get_built_in_directory
 from sgs.config import EvalConfig, load_config
 from sgs.data.coco import AnnotatedImage, read_coco
 from sgs.evaluation.inference.items import assign_item_groups
-from sgs.evaluation.metrics.values import compute_auc, compute_token_metrics
+from sgs.evaluation.metrics.values import compute_auc, compute_metrics
 from sgs.evaluation.results.evaluation import evaluate_config
 from sgs.runtime.device import Runtime
 from sgs.scoring.head import SceneHead
@@ -71,7 +71,8 @@ def report_set(config: EvalConfig, output_dir: Path) -> None:
         chosen = np.flatnonzero((classes == name) | ~grades.fake)
         part = grades.select(chosen)
         f1 = format_bootstrap(
-            lambda r, p=part: compute_token_metrics(p.select(r))["F1_tok"] / 100, groups[chosen]
+            lambda r, p=part: compute_metrics(p.select(r))["F1_tok"] / 100,
+            groups[chosen],
         )
         false, every = part.pieces[:, 2:].sum(), part.pieces.sum()
         print(f"  token F1, {name} and orig {f1}; marking all {2 * false / (false + every):.3f}")

@@ -25,7 +25,6 @@ from sgs.evaluation.ablation.tuning import Tuner
 from sgs.evaluation.inference.items import Item, assign_item_groups
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.run import run_inference
-from sgs.evaluation.metrics.paired import adjust_p_values
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs
 from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.evaluation.results.summary import summarize_evaluation
@@ -89,7 +88,7 @@ def run_ablation(
     notes = [f"Chosen: {describe_setting(keys['fusion'])}.", *study.notes, *summary["notes"]]
     print_results(study.results, study.headline, len(items), notes)
     if rules := study.tables.get("rules"):
-        print_table(adjust_p_values(rules, RULE_METRICS), RULE_METRICS, "Rule, tuned")
+        print_table(rules, RULE_METRICS, "Rule, tuned")
     print(escape_controls(f"Results: {directory.path}"))
     command = shlex.join(["sgs", "test", "--config", str(directory.path / "chosen.yaml")])
     print(escape_controls(f"To repeat the chosen setting: {command}"))

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from sgs.base.files import write_atomically, write_text
 from sgs.evaluation.ablation.grid import export_setting
 from sgs.evaluation.ablation.study import Study
-from sgs.evaluation.metrics.values import STANDARD_METRICS
+from sgs.evaluation.metrics.specs import HEADINGS, METRIC_SPECS, STANDARD_METRICS
 from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.fusion.setting import FusionSetting
 from sgs.report.table_files import write_csv, write_paper_table, write_results
@@ -31,8 +31,8 @@ def write_study(
         run.get_path("table", ""), [study.results[0], study.headline], row_count, notes
     )
     for name, rows in study.tables.items():
-        keys = [*STANDARD_METRICS, "scene_recall", "false_alarm_rate"]
-        keys += ["matched_recall"] if name == "rules" else []
+        extra = (key for key in HEADINGS if name == "rules" or not METRIC_SPECS[key].needs_baseline)
+        keys = list(dict.fromkeys([*STANDARD_METRICS, *extra]))
         write_paper_table(directory / f"{name}_table", rows, row_count, notes, keys)
     _write_config(directory / "chosen.yaml", chosen_config, study.chosen)
     if logistic := study.table_settings.get("rules", {}).get("logistic"):

@@ -12,16 +12,12 @@ from sgs.base.files import hash_file
 from sgs.base.store import hash_values
 from sgs.base.text import escape_controls
 from sgs.data.groups import assign_groups
-from sgs.evaluation.metrics.paired import (
-    SUMMARY_METRICS,
-    Comparison,
-    adjust_p_values,
-    compare_systems,
-)
+from sgs.evaluation.metrics.paired import Comparison, compare_systems
+from sgs.evaluation.metrics.specs import HEADINGS, SUMMARY_HEADINGS
 from sgs.evaluation.results.reading import find_predictions_file
 from sgs.evaluation.results.stored_grades import StoredRun
 from sgs.report.table_files import write_paper_table, write_results
-from sgs.report.tables import HEADINGS, TABLE_HEADINGS, print_results
+from sgs.report.tables import print_results
 
 WORD_HEADINGS = {"Precision_tok": "Word P", "Recall_tok": "Word R", "F1_tok": "Word F1"}
 
@@ -31,11 +27,10 @@ def run_comparison(arguments: Sequence[str], output_dir: Path, log_num: str | No
     results, row_count, notes, counts_words = compare_runs(paths)
     hashes = [(name, hash_file(path)) for name, path in paths.items()]
     directory = output_dir / (log_num or f"compare-{hash_values(hashes)[:8]}") / "comparison"
-    headings = {**TABLE_HEADINGS, **HEADINGS, **(WORD_HEADINGS if counts_words else {})}
-    summary = adjust_p_values(results, SUMMARY_METRICS)
-    write_results(directory, summary, row_count, notes, headings)
+    headings = {**HEADINGS, **SUMMARY_HEADINGS, **(WORD_HEADINGS if counts_words else {})}
+    write_results(directory, results, row_count, notes, headings)
     write_paper_table(directory / "table_runs", results, row_count, notes, headings=headings)
-    print_results(summary, summary[-1], row_count, notes, headings)
+    print_results(results, results[-1], row_count, notes, headings)
     print(escape_controls(f"Results: {directory}"))
     return 0
 

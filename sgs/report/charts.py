@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sgs.evaluation.metrics.curves import RocRanking
 from sgs.evaluation.metrics.grades import Grades
-from sgs.evaluation.metrics.values import compute_auc, compute_mean_percent, compute_roc_curve
+from sgs.evaluation.metrics.values import compute_auc, compute_mean_percent
 from sgs.fusion.arrays import BoolArray, Float64Array
 
 BINS = 40
@@ -39,9 +40,10 @@ def build_roc_curves(systems: Mapping[str, Grades]) -> list[Curve]:
     """Omit a system whose rows are all of one class."""
     curves = []
     for system, grades in systems.items():
-        if (rates := compute_roc_curve(grades.scores, grades.fake)) is None:
+        if grades.fake.all() or not grades.fake.any():
             continue
-        points = (np.stack(rates, axis=1) * 100 * RESOLUTION).round() / RESOLUTION
+        vertices = RocRanking(grades.scores, grades.fake).vertices.T
+        points = (vertices / vertices[-1] * 100 * RESOLUTION).round() / RESOLUTION
         is_distinct = np.append(True, np.diff(points, axis=0).any(axis=1))
         operating_point = (
             compute_mean_percent(grades.flags[~grades.fake]),

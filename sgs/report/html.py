@@ -9,7 +9,8 @@ import orjson
 
 from sgs.base.files import write_text
 from sgs.evaluation.ablation.grid import export_setting
-from sgs.evaluation.metrics.paired import COMPARED, CONFIDENCE, Comparison, adjust_p_values
+from sgs.evaluation.metrics.paired import CONFIDENCE, Comparison
+from sgs.evaluation.metrics.specs import HEADINGS, SUMMARY_HEADINGS
 from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.summary import get_outlets
 from sgs.report import charts, tables, terminal
@@ -17,6 +18,7 @@ from sgs.report.explanation import PROBABILITY_THRESHOLD
 from sgs.report.gallery import build_gallery
 from sgs.report.outcomes import DEFINITIONS
 from sgs.report.overlay import encode_data_url
+from sgs.report.tables import RULE_METRICS
 from sgs.report.templating import get_environment, load_script
 
 if TYPE_CHECKING:
@@ -41,10 +43,9 @@ def write_report(
         summary=summary,
         names=terminal.get_system_names(summary),
         systems=list(evaluation.grades),
-        sections=terminal.SECTIONS,
-        headings={**tables.TABLE_HEADINGS, **tables.HEADINGS},
+        sections=terminal.group_summary_metrics(summary),
+        headings=HEADINGS | SUMMARY_HEADINGS,
         confidence=CONFIDENCE,
-        significance=tables.SIGNIFICANCE,
         definitions=DEFINITIONS,
         max_slices=MAX_SLICES,
         paired=_get_fused_comparison(evaluation, study),
@@ -63,18 +64,17 @@ def write_report(
     write_text(path, page)
 
 
-def _build_study_tables(study: "Study") -> dict[str, tuple[list[Comparison], Sequence[str]]]:
-    """Return each table's rows, with p-values adjusted over its columns, and those columns."""
-    study_tables: dict[str, tuple[list[Comparison], Sequence[str]]] = {}
-    for name, rows in study.tables.items():
-        keys = tables.RULE_METRICS if name == "rules" else tables.select_defined_metrics(rows)
-        if len(rows) > 1:
-            study_tables[name] = adjust_p_values(rows, keys), keys
-    return study_tables
+def _build_study_tables(study: "Study") -> dict[str, tuple[Sequence[Comparison], Sequence[str]]]:
+    """Return the rows and the columns of each table that has more than its baseline."""
+    return {
+        name: (rows, RULE_METRICS if name == "rules" else tables.select_defined_metrics(rows))
+        for name, rows in study.tables.items()
+        if len(rows) > 1
+    }
 
 
 def _group_metrics_by_change(result: Comparison) -> dict[str, list[str]]:
-    keys = [key for key in tables.HEADINGS if result.differences[key] is not None]
+    keys = [key for key in SUMMARY_HEADINGS if result.differences[key] is not None]
     return {
         change: [key for key in keys if tables.classify_change(result, key) == change]
         for change in tables.MARKS
@@ -84,9 +84,7 @@ def _group_metrics_by_change(result: Comparison) -> dict[str, list[str]]:
 def _get_fused_comparison(evaluation: Evaluation, study: "Study | None") -> Comparison | None:
     if not (evaluation.labels.known.any() and {"hammer", "fused"} <= evaluation.grades.keys()):
         return None
-    if study is None:
-        return evaluation.comparisons[1]
-    return adjust_p_values([study.results[0], study.results[-1]], COMPARED)[1]
+    return (study.results if study else evaluation.comparisons)[-1]
 
 
 def _build_roc_charts(evaluation: Evaluation) -> dict[str, list[charts.Curve]]:

@@ -18,9 +18,9 @@ from sgs.base.text import escape_controls
 from sgs.evaluation.ablation.choice import Ranking, get_metric_column
 from sgs.evaluation.ablation.grid import WEIGHT
 from sgs.evaluation.ablation.study import Study
+from sgs.evaluation.metrics.specs import ORIGINAL_METRICS, SUMMARY_HEADINGS
 from sgs.fusion.arrays import Float64Array
 from sgs.report.overlay import COLOURS
-from sgs.report.tables import HEADINGS
 
 MAX_HEAT_MAPS = 15
 MAX_LABELS = 8  # On one axis. Above this, a colour bar replaces the values in the cells.
@@ -68,7 +68,7 @@ def _draw_figures(study: Study) -> Iterator[tuple[str, Figure]]:
         zip(keys, np.unravel_index(study.ranking.find_best(start) - start, grid.shape), strict=True)
     )
     settings = start + np.arange(len(grid.settings) - start).reshape(grid.shape)
-    series = {key: get_metric_column(study.tested, key) for key in HEADINGS}
+    series = {key: get_metric_column(study.tested, key) for key in SUMMARY_HEADINGS}
     series["objective"] = Ranking.build(study.tested, study.config).objective
 
     def select_settings(*free: str) -> Any:
@@ -105,22 +105,21 @@ def _draw_curve(
     order = np.argsort(x)
     figure = Figure(figsize=(7, 2.3))
     figure.subplots_adjust(left=0.06, right=0.99, bottom=0.19, top=0.78, wspace=0.27)
-    changes = ("AUC_cls", "ACC_cls", "IOU_score", "F1_tok")
+    changes = [name for name in SUMMARY_HEADINGS if name in ORIGINAL_METRICS]
     panels = {
         f"Change from {study.grid.names[0]} (points)": {
             name: series[name] - series[name][0] for name in changes
         },
-        "Scenes caught (%)": {"scene_recall": series["scene_recall"]},
-        "False alarms (%)": {"false_alarm_rate": series["false_alarm_rate"]},
+        **{f"{h} (%)": {n: series[n]} for n, h in SUMMARY_HEADINGS.items() if n not in changes},
     }
     colours = iter(METRIC_COLOURS)
-    for axes, (title, lines) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    for axes, (title, lines) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for (name, y), marker in zip(lines.items(), "os^D", strict=False):
             colour = next(colours, COLOURS["fused"])
             if np.isnan(y).all():
                 continue
             style = {"marker": marker, "markersize": 3, "linestyle": "-" if numeric else ":"}
-            label = HEADINGS[name] if name in changes else None
+            label = SUMMARY_HEADINGS[name] if name in changes else None
             axes.plot(x[order], y[settings][order], color=colour, label=label, **style)
             baseline = axes.axhline(y[0], color="0.45", linewidth=0.7, linestyle="--", zorder=1)
         if not axes.lines:

@@ -8,15 +8,12 @@ from typing import Any
 
 from sgs.base.files import write_atomically, write_text
 from sgs.base.text import escape_controls, escape_csv_cell
-from sgs.evaluation.metrics.paired import CONFIDENCE, Comparison, adjust_p_values
-from sgs.evaluation.metrics.values import STANDARD_METRICS
+from sgs.evaluation.metrics.paired import CONFIDENCE, Comparison
+from sgs.evaluation.metrics.specs import HEADINGS, STANDARD_METRICS, SUMMARY_HEADINGS
 from sgs.report.tables import (
-    HEADINGS,
-    SIGNIFICANCE,
-    TABLE_HEADINGS,
     classify_change,
-    describe_interval_method,
     describe_matched_recall,
+    describe_statistics,
     format_interval,
     format_p_value,
     format_signed,
@@ -40,10 +37,9 @@ def write_paper_table(
     row_count: int,
     notes: Sequence[str],
     keys: Sequence[str] = STANDARD_METRICS,
-    headings: Mapping[str, str] = TABLE_HEADINGS,
+    headings: Mapping[str, str] = HEADINGS,
 ) -> None:
-    """Write `stem` with .tex, .md and .csv appended. The p-values are adjusted over this table."""
-    results = adjust_p_values(results, keys)
+    """Write `stem` with .tex, .md and .csv appended."""
     columns = {key: headings[key] for key in keys}
     write_text(Path(f"{stem}.tex"), format_latex_table(results, row_count, notes, columns))
     write_text(Path(f"{stem}.md"), _format_markdown_table(results, row_count, notes, columns))
@@ -59,7 +55,7 @@ def write_results(
     results: Sequence[Comparison],
     row_count: int,
     notes: Sequence[str],
-    headings: Mapping[str, str] = HEADINGS,
+    headings: Mapping[str, str] = SUMMARY_HEADINGS,
 ) -> None:
     """Write `summary.csv`, with every metric, and `table.tex`, with the terminal's columns."""
     rows = [
@@ -91,7 +87,7 @@ def format_latex_table(
     shows_counts: bool = False,
 ) -> str:
     """With `shows_counts`, add the verdicts that each row fixes and breaks."""
-    is_wide = len(columns) > len(HEADINGS)  # Then headings and intervals take two lines.
+    is_wide = len(columns) > len(SUMMARY_HEADINGS)  # Then headings and intervals take two lines.
     titles = [*columns.values(), *["Fixed", "Broken"] * shows_counts]
     titles = [_stack_lines(title.split()) for title in titles] if is_wide else titles
     body = []
@@ -174,10 +170,8 @@ def _describe_table(
     if len(results) > 1:
         sentences += [
             f"Brackets hold the {CONFIDENCE}% interval of the difference from the first row.",
-            describe_interval_method(results[0]),
-            f"{legend} where the interval excludes 0 and p is below {SIGNIFICANCE:.2f}, by a "
-            "two-sided t-test on the bootstrap's standard error, "
-            "with Holm's correction over the table.",
+            f"{legend}.",
+            describe_statistics(results[0]),
         ]
     if "matched_recall" in columns:
         sentences.append(describe_matched_recall(results[0]))

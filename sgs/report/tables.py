@@ -7,35 +7,26 @@ from rich import box
 from rich.table import Column, Table
 
 from sgs.base.text import escape_controls
-from sgs.evaluation.metrics.paired import CONFIDENCE, Comparison, Interval
-from sgs.evaluation.metrics.values import LOWER_IS_BETTER
+from sgs.evaluation.metrics.paired import CONFIDENCE, SIGNIFICANCE, Comparison, Interval
+from sgs.evaluation.metrics.specs import (
+    HEADINGS,
+    METRIC_SPECS,
+    SUMMARY_HEADINGS,
+    select_shown_metrics,
+)
 from sgs.report.terminal import create_console, format_metric
 
-HEADINGS: Mapping[str, str] = {
-    "AUC_cls": "AUC",
-    "ACC_cls": "Acc.",
-    "scene_recall": "Scenes caught",
-    "false_alarm_rate": "False alarms",
-    "IOU_score": "Mean IoU",
-    "F1_tok": "Token F1",
-}
-TABLE_HEADINGS: Mapping[str, str] = {
-    **{"AUC_cls": "AUC", "EER_cls": "EER", "ACC_cls": "ACC", "MAP": "mAP", "CF1": "CF1"},
-    **{"OF1": "OF1", "IOU_score": "IoU mean", "IOU_ACC_50": "IoU50", "IOU_ACC_75": "IoU75"},
-    **{"Precision_tok": "Token P", "Recall_tok": "Token R", "F1_tok": "Token F1"},
-    **{"scene_recall": "Scenes caught", "false_alarm_rate": "False alarms"},
-    "matched_recall": "Matched recall",
-}
-RULE_METRICS = ("AUC_cls", "ACC_cls", "scene_recall", "false_alarm_rate", "matched_recall")
+RULE_METRICS = (
+    *(k for k in SUMMARY_HEADINGS if METRIC_SPECS[k].output == "binary"),
+    "matched_recall",
+)
 FEW_NEWS_ITEMS = 30
-SIGNIFICANCE = 1 - CONFIDENCE / 100
 MARKS = {"gain": "+", "loss": "!", "none": ""}
 
 
 def select_defined_metrics(results: Sequence[Comparison]) -> list[str]:
-    """Return the defined metrics. False alarms stay, so that no detection rate stands alone."""
-    defined = {key for result in results for key in HEADINGS if result.metrics[key] is not None}
-    return [key for key in HEADINGS if key in defined or key == "false_alarm_rate"]
+    """Return the short table's metrics that are defined for any of `results`."""
+    return select_shown_metrics(SUMMARY_HEADINGS, [result.metrics for result in results])
 
 
 def format_signed(value: float | None) -> str:
@@ -48,30 +39,27 @@ def format_interval(interval: Interval | None) -> str:
     )
 
 
-def excludes_zero(interval: Interval | None) -> bool:
-    return interval is not None and (interval[0] > 0 or interval[1] < 0)
-
-
 def classify_change(result: Comparison, key: str) -> Literal["gain", "loss", "none"]:
-    """Return the direction of a difference whose adjusted p-value and interval both show one."""
+    """Return the direction of a difference, or "none" if it is not significant."""
     p_value, difference = result.p_values.get(key), result.differences.get(key)
-    if (
-        p_value is None
-        or not difference
-        or p_value >= SIGNIFICANCE
-        or not excludes_zero(result.intervals[key])
-    ):
+    if p_value is None or p_value >= SIGNIFICANCE or not difference:
         return "none"
-    return "gain" if (difference < 0) == (key in LOWER_IS_BETTER) else "loss"
+    return "gain" if (difference > 0) == METRIC_SPECS[key].higher_is_better else "loss"
 
 
 def format_p_value(p_value: float | None) -> str:
     return "–" if p_value is None else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
-def describe_interval_method(result: Comparison) -> str:
+def describe_statistics(result: Comparison) -> str:
+    """Return the sentences that say how marks, p-values and intervals are computed."""
     warning = ", too few for them to be trusted" if result.news_items < FEW_NEWS_ITEMS else ""
-    return f"Intervals are from a paired bootstrap over {result.news_items:,} news items{warning}."
+    return (
+        f"A mark needs p below {SIGNIFICANCE:.2f} in a two-sided paired permutation test. Holm's "
+        f"correction covers the metrics (up to {len(HEADINGS)}, shown or not) that differ between "
+        "one system and the baseline; it does not cover several systems. Intervals are from a "
+        f"paired bootstrap over {result.news_items:,} news items{warning}."
+    )
 
 
 def flatten_setting(setting: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,7 +81,7 @@ def print_table(
     results: Sequence[Comparison],
     keys: Sequence[str],
     corner: str,
-    headings: Mapping[str, str] = TABLE_HEADINGS,
+    headings: Mapping[str, str] = HEADINGS,
 ) -> None:
     titles = ["\n".join(f"{word:>6}" for word in headings[key].split()) for key in keys]
     table = _create_table(corner, [*titles, "Fixed", "Broken"])
@@ -121,7 +109,7 @@ def print_results(
     headline: Comparison,
     rows: int,
     notes: Sequence[str],
-    headings: Mapping[str, str] = HEADINGS,
+    headings: Mapping[str, str] = SUMMARY_HEADINGS,
 ) -> None:
     baseline, keys = results[0], select_defined_metrics(results)
     print_table(results, keys, f"% of {rows:,} rows", headings)
@@ -134,8 +122,7 @@ def print_results(
     output = create_console()
     output.print(detail, "")
     legend = (
-        f"+ marks a gain and ! a loss against '{baseline.name}', at p < {SIGNIFICANCE:.2f} after "
-        f"Holm's correction over the table. {describe_interval_method(headline)}"
+        f"+ marks a gain and ! a loss against '{baseline.name}'. {describe_statistics(headline)}"
     )
     for note in (legend, *notes):
         output.print(escape_controls(note), soft_wrap=True)

@@ -30,7 +30,7 @@ def get_environment() -> Environment:
         class_name=format_class,
         count="{:,}".format,
         describe=tables.describe_setting,
-        interval_method=tables.describe_interval_method,
+        statistics=tables.describe_statistics,
         matched_recall=tables.describe_matched_recall,
         metric=terminal.format_metric,
         p_value=tables.format_p_value,

@@ -1,6 +1,7 @@
 """The table that ends a run."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from rich import box
@@ -8,26 +9,9 @@ from rich.console import Console
 from rich.table import Table
 
 from sgs.base.text import escape_controls
+from sgs.evaluation.metrics.specs import METRIC_SPECS, select_shown_metrics
 
 COLUMNS = {"hammer": "HAMMER", "scene": "Scene alone", "fused": "Fused", "published": "Published"}
-SECTIONS: tuple[Mapping[str, str], ...] = (
-    {
-        "AUC_cls": "AUC",
-        "EER_cls": "EER",
-        "ACC_cls": "Accuracy",
-        "scene_recall": "Scene mismatches caught",
-        "false_alarm_rate": "False alarms on pristine",
-    },
-    {"MAP": "Types: mAP", "CF1": "Types: CF1", "OF1": "Types: OF1"},
-    {
-        "IOU_score": "Box: mean IoU",
-        "IOU_ACC_50": "Box: IoU above 0.5",
-        "IOU_ACC_75": "Box: IoU above 0.75",
-        "IOU_boxed": "Box: IoU on rows with one",
-        "ACC_no_box": "Box: rightly none",
-    },
-    {"Precision_tok": "Tokens: precision", "Recall_tok": "Tokens: recall", "F1_tok": "Tokens: F1"},
-)
 
 
 def create_console() -> Console:
@@ -44,6 +28,14 @@ def get_system_names(summary: Mapping[str, Any]) -> dict[str, str]:
     return {**COLUMNS, "hammer": summary["detector"] or COLUMNS["hammer"]}
 
 
+def group_summary_metrics(summary: Mapping[str, Any]) -> list[dict[str, str]]:
+    """Return the labels of the metrics that a run's summary shows, with one group an output."""
+    labels = {name: spec.label for name, spec in METRIC_SPECS.items() if spec.label}
+    names = select_shown_metrics(labels, [summary[system] for system in COLUMNS if summary[system]])
+    groups = groupby(names, lambda name: METRIC_SPECS[name].output)
+    return [{name: labels[name] for name in group} for _, group in groups]
+
+
 def print_summary(summary: Mapping[str, Any]) -> None:
     rows = summary["rows"]
     shown = [system for system in COLUMNS if summary[system]]
@@ -51,16 +43,11 @@ def print_summary(summary: Mapping[str, Any]) -> None:
     for system in shown:
         table.add_column(get_system_names(summary)[system], justify="right")
     table.add_column("Rows", justify="right")
-    for section in SECTIONS:
-        kept = [key for key in section if any(summary[s].get(key) is not None for s in shown)]
-        # A detection rate is never shown without its false alarms, even where those are unknown.
-        if "scene_recall" in kept and "false_alarm_rate" not in kept:
-            kept.append("false_alarm_rate")
-        for key in kept:
+    for section in group_summary_metrics(summary):
+        table.add_section()
+        for key, label in section.items():
             figures = [format_metric(summary[system].get(key)) for system in shown]
-            table.add_row(section[key], *figures, f"{rows['by_metric'][key]:,}")
-        if kept and section is not SECTIONS[-1]:
-            table.add_section()
+            table.add_row(label, *figures, f"{rows['by_metric'][key]:,}")
     notes = list(summary["notes"])
     if summary["abstained"] is not None:
         notes.insert(0, f"The scene score abstained on {summary['abstained']:.1f}% of the rows.")

@@ -12,7 +12,7 @@ from sgs.data.record import Record
 from sgs.detectors.hammer.detector import HammerDetector
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.metrics.grades import Grades
-from sgs.evaluation.metrics.values import Metrics, compute_metrics, compute_type_metrics
+from sgs.evaluation.metrics.values import Metrics, compute_metrics
 from sgs.evaluation.results.evaluation import evaluate_records
 from sgs.runtime.processes import ProcessGroup
 
@@ -38,5 +38,5 @@ def _compute_top_three_metrics(grades: Grades) -> Metrics:
     """The original's log also scores the types with each row's least likely one ruled out."""
     logits = grades.type_logits.copy()
     logits[np.arange(len(logits)), logits.argmin(axis=1)] = -np.inf
-    metrics = compute_type_metrics(replace(grades, type_logits=logits))
+    metrics = compute_metrics(replace(grades, type_logits=logits), TOP_THREE_METRICS)
     return {f"{name}_k": metrics[name] for name in TOP_THREE_METRICS}

@@ -5,9 +5,10 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from hammer.config import TYPES
+from sgs.evaluation.metrics.curves import PrecisionRanking
 from sgs.evaluation.metrics.grades import grade_detections
 from sgs.evaluation.metrics.labels import Labels
-from sgs.evaluation.metrics.values import compute_auc, compute_average_precision, compute_metrics
+from sgs.evaluation.metrics.values import compute_auc, compute_metrics
 from sgs.fusion.arrays import Detections
 
 
@@ -65,12 +66,22 @@ def test_undefined_metrics_are_none():
 
 def test_a_missed_type_scores_zero_and_an_absent_one_none():
     metrics = compute_sample_metrics([make_sample(), make_sample("text_swap")])
-    assert (metrics["F1_TS"], metrics["OF1"], metrics["F1_FS"], metrics["MAP"]) == (
-        0,
-        0,
-        None,
-        None,
-    )
+    assert (metrics["F1_TS"], metrics["OF1"], metrics["F1_FS"]) == (0, 0, None)
+
+
+def test_type_metrics_average_over_the_types_that_occur():
+    def make_typed_sample(fake_cls, predicted):
+        logits = [1 if name in predicted else -1 for name in TYPES]
+        return {**make_sample(fake_cls), "type_logits": logits}
+
+    # SAMM has no `text_swap`.
+    classes = ["orig", "face_swap&text_attribute", "face_attribute&text_attribute"]
+    perfect = [make_typed_sample(name, name) for name in classes]
+    metrics = compute_sample_metrics(perfect)
+    assert [metrics[name] for name in ("MAP", "CF1", "OF1", "F1_TS")] == [100, 100, 100, None]
+    metrics = compute_sample_metrics([*perfect, make_typed_sample("orig", "text_swap")])
+    assert (metrics["OP"], metrics["OR"]) == (80, 100)
+    assert compute_sample_metrics(perfect[1:2])["MAP"] is None  # No row is a negative.
 
 
 def test_our_metrics_are_free_of_the_empty_box_rule():
@@ -93,7 +104,7 @@ def test_against_scikit_learn(seed):
     random = np.random.default_rng(seed)
     fake = random.random(200) < 0.4
     scores = random.normal(fake)
-    assert compute_average_precision(scores, fake) == pytest.approx(
+    assert PrecisionRanking(scores, fake).compute_average_precision()[0] == pytest.approx(
         average_precision_score(fake, scores)
     )
     scores, abstains = scores.round(1), random.random(200) < 0.2

@@ -1,13 +1,14 @@
 import csv
 
-from sgs.evaluation.metrics.paired import COMPARED, Comparison
+from sgs.evaluation.metrics.paired import Comparison
+from sgs.evaluation.metrics.specs import HEADINGS
 from sgs.report.table_files import write_results
 from sgs.report.tables import print_results
 
 
 def make_result(name):
-    metrics = {**dict.fromkeys(COMPARED), "scene_recall": 50.0}
-    intervals = {**dict.fromkeys(COMPARED), "scene_recall": (-2.5, -1e-9)}
+    metrics = {**dict.fromkeys(HEADINGS), "scene_recall": 50.0}
+    intervals = {**dict.fromkeys(HEADINGS), "scene_recall": (-2.5, -1e-9)}
     return Comparison(
         name, metrics, {**metrics, "scene_recall": -1.0}, intervals, 3, 1200, news_items=5
     )

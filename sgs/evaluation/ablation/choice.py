@@ -8,6 +8,7 @@ import numpy as np
 
 from sgs.base.errors import InputError
 from sgs.evaluation.ablation.config import Ablation
+from sgs.evaluation.metrics.specs import METRIC_SPECS
 from sgs.evaluation.metrics.values import Metrics
 from sgs.fusion.arrays import BoolArray, Float64Array, IndexArray
 
@@ -32,7 +33,7 @@ class Ranking:
             comparable.add("Precision_tok")
         # Undefined for one setting alone, as precision is when nothing is marked, counts as 0.
         terms = {
-            name: 100 - values if name == "EER_cls" else np.nan_to_num(values)
+            name: np.nan_to_num(values) if METRIC_SPECS[name].higher_is_better else 100 - values
             for name, values in columns.items()
             if not np.isnan(values).all() and (name in comparable or not comparable)
         }

@@ -1,26 +1,18 @@
 """The `ablation` section of a config. docs/ablation.md explains each key."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from sgs.config import EvalConfig, Section
 from sgs.config.data import DataEntries
+from sgs.evaluation.metrics.specs import METRIC_SPECS
 
-Objective = Literal[
-    "AUC_cls",
-    "ACC_cls",
-    "EER_cls",
-    "scene_recall",
-    "IOU_score",
-    "IOU_ACC_50",
-    "IOU_ACC_75",
-    "IOU_boxed",
-    "ACC_no_box",
-    "Precision_tok",
-    "Recall_tok",
-    "F1_tok",
-]
+OBJECTIVES = tuple(n for n, spec in METRIC_SPECS.items() if spec.label and spec.output != "types")
+if TYPE_CHECKING:
+    Objective = str
+else:
+    Objective = Literal[OBJECTIVES]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -11,12 +11,8 @@ from sgs.evaluation.ablation.grid import Grid
 from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.ablation.tables import choose_table_rows
 from sgs.evaluation.ablation.tuning import Tuner
-from sgs.evaluation.metrics.paired import (
-    SUMMARY_METRICS,
-    Comparison,
-    adjust_p_values,
-    compare_systems,
-)
+from sgs.evaluation.metrics.paired import Comparison, compare_systems
+from sgs.evaluation.metrics.specs import METRIC_SPECS
 from sgs.evaluation.metrics.values import Metrics
 from sgs.fusion.setting import FusionSetting
 
@@ -59,7 +55,7 @@ class Study:
             systems | table_systems, tuner.groups, config.resamples, config.seed
         )
         by_name = {comparison.name: comparison for comparison in compared}
-        results = adjust_p_values(compared[: len(systems)], SUMMARY_METRICS)
+        results = compared[: len(systems)]
         tables = {
             table: [compared[0], *(replace(by_name[f"{table}\n{n}"], name=n) for n in rows[table])]
             for table in rows
@@ -88,7 +84,7 @@ class Study:
 def _describe_method(
     config: Ablation, grid: Grid, ranking: Ranking, tune: Sweep | None, folds: int
 ) -> list[str]:
-    terms = [f"100 − {name}" if name == "EER_cls" else name for name in ranking.terms]
+    terms = [n if METRIC_SPECS[n].higher_is_better else f"100 − {n}" for n in ranking.terms]
     objective = terms[0] if len(terms) == 1 else f"mean of {', '.join(terms)}"
     notes = [
         f"The chosen setting has the highest {objective} among the {ranking.allowed.sum():,} of "

@@ -8,6 +8,7 @@ from itertools import combinations
 from sgs.base.errors import InputError
 from sgs.config.fusion import TARGETS, Target
 from sgs.evaluation.ablation.tuning import Choice, Trial, Tuner
+from sgs.evaluation.metrics.specs import METRIC_SPECS
 from sgs.evaluation.metrics.values import Metrics
 from sgs.fusion.setting import FusionSetting
 from sgs.plugins import FUSION_RULES
@@ -56,7 +57,7 @@ def _constrain_targets(
 
 def _restrict_trial(baseline: Trial, trial: Trial, targets: tuple[Target, ...]) -> Trial:
     def merge_metrics(alone: Metrics, fused: Metrics) -> Metrics:
-        return {key: (fused if _get_target(key) in targets else alone)[key] for key in fused}
+        return {k: (fused if METRIC_SPECS[k].output in targets else alone)[k] for k in fused}
 
     return replace(
         trial,
@@ -65,12 +66,6 @@ def _restrict_trial(baseline: Trial, trial: Trial, targets: tuple[Target, ...]) 
         tuned=merge_metrics(baseline.tuned, trial.tuned),
         by_fold=list(map(merge_metrics, baseline.by_fold, trial.by_fold)),
     )
-
-
-def _get_target(metric: str) -> Target:
-    if metric.endswith("_tok"):
-        return "tokens"
-    return "box" if metric.startswith("IOU") or metric == "ACC_no_box" else "binary"
 
 
 def _constrain_rules(

@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from sgs.base.files import hash_file
 from sgs.base.progress import show_progress_bar
+from sgs.config.fusion import TARGETS
 from sgs.detectors.factory import build_detector
 from sgs.evaluation.ablation.choice import Ranking, assign_folds
 from sgs.evaluation.ablation.config import AblationConfig
 from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.metrics.grades import Grades
-from sgs.evaluation.metrics.values import (
-    Metrics,
-    compute_binary_metrics,
-    compute_box_metrics,
-    compute_token_metrics,
-)
+from sgs.evaluation.metrics.specs import METRIC_SPECS, RUN_METRICS
+from sgs.evaluation.metrics.values import Metrics, compute_metrics
 from sgs.fusion.arrays import IndexArray
 from sgs.fusion.logistic import LogisticModel, fit_logistic_model
 from sgs.fusion.setting import FusionSetting, get_calibration_file
 
 THREADED_ROWS = 10_000
+# The type metrics are omitted: they are the slowest, and fusion does not change them.
+SWEPT_METRICS = [n for t in TARGETS for n in RUN_METRICS if METRIC_SPECS[n].output == t]
+compute_swept_metrics = partial(compute_metrics, names=SWEPT_METRICS)
 
 
 @dataclass(frozen=True)
@@ -119,17 +119,17 @@ class Tuner:
 
     def _measure_setting(self, setting: FusionSetting) -> Trial:
         grades = self.tune.grade_setting(self.fit_setting(setting))
-        tuned = _compute_metrics(grades)
+        tuned = compute_swept_metrics(grades)
         if not self.fold_rows:
-            return Trial(setting, _compute_metrics(self.grade_setting(setting)), tuned, [])
+            return Trial(setting, compute_swept_metrics(self.grade_setting(setting)), tuned, [])
         pooled, by_fold = grades, []
         for fold, rows in enumerate(self.fold_rows):
             if self._needs_fitting(setting):
                 grades = self.test.grade_setting(self.fit_setting(setting, fold))
                 pooled = pooled.replace_rows(rows, grades.select(rows))
-            by_fold.append(_compute_metrics(grades.select(self.other_rows[fold])))
+            by_fold.append(compute_swept_metrics(grades.select(self.other_rows[fold])))
         return Trial(
-            setting, tuned if pooled is grades else _compute_metrics(pooled), tuned, by_fold
+            setting, tuned if pooled is grades else compute_swept_metrics(pooled), tuned, by_fold
         )
 
     def _pool_folds(self, settings: Sequence[FusionSetting]) -> Grades:
@@ -139,9 +139,3 @@ class Tuner:
             grades = self.test.grade_setting(self.fit_setting(setting, fold))
             pooled = pooled.replace_rows(rows, grades.select(rows))
         return pooled
-
-
-def _compute_metrics(grades: Grades) -> Metrics:
-    """The type metrics are omitted: they are the slowest, and fusion does not change them."""
-    parts = (compute_binary_metrics, compute_box_metrics, compute_token_metrics)
-    return {name: value for part in parts for name, value in part(grades).items()}

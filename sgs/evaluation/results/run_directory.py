@@ -16,7 +16,8 @@ from sgs.base.files import acquire_write_lock, hash_file, read_text, write_atomi
 from sgs.base.text import escape_controls
 from sgs.config import EvalConfig
 from sgs.data.tables import remove_gzip_suffix
-from sgs.evaluation.metrics.values import ORIGINAL_METRICS, Metrics
+from sgs.evaluation.metrics.specs import ORIGINAL_METRICS
+from sgs.evaluation.metrics.values import Metrics
 from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.predictions import build_prediction_rows
 
