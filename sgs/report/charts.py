@@ -1,109 +1,115 @@
-"""The geometry of the report's charts. Templates draw it as SVG, in a square of side 100."""
+"""The report's ROC curves and histograms, as inline SVG that follows the page's theme."""
 
+import io
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
-from numpy.typing import NDArray
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
-from sgs.evaluation.metrics.curves import RocRanking
+from sgs.evaluation.metrics.curves import RocRanking, ScoreArray
 from sgs.evaluation.metrics.grades import Grades
-from sgs.evaluation.metrics.values import compute_auc, compute_mean_percent
-from sgs.fusion.arrays import BoolArray, Float64Array
+from sgs.fusion.arrays import BoolArray
+from sgs.report.chart_style import ROUND_STEPS, STYLE
 
-BINS = 40
-RESOLUTION = 5  # A curve's coordinates are rounded to 1 / RESOLUTION.
+BIN_COUNT = 40
 MAX_MAGNITUDE = 1e300  # An axis's length and its ticks must not overflow.
+CURVE_RESOLUTION = 0.2  # In percent.
+# Matplotlib needs real colours. In the SVG, each is replaced by one of the page's CSS variables.
+THEME_COLOURS = {"text": "#000001", "muted": "#000002", "border": "#000003", "mark": "#000004"}
+SVG_STYLE: Any = {
+    **STYLE,
+    **dict.fromkeys(
+        ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"],
+        THEME_COLOURS["text"],
+    ),
+    "grid.color": THEME_COLOURS["border"],
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sgs",  # The same run gives the same file.
+}
 
 
-@dataclass(frozen=True)
-class Curve:
-    system: str
-    points: str
-    area: float | None
-    operating_point: tuple[
-        float | None, float | None
-    ]  # Its false-alarm and detection rates, in percent.
+def draw_roc_curves(title: str, systems: Mapping[str, Grades]) -> Markup:
+    """Draw each system's curve, with a dot at the rates of its verdicts. Both classes must occur."""
+    with _create_axes(title, "False alarms (%)", "Fakes caught (%)", height=3.9) as axes:
+        axes.plot([0, 100], [0, 100], "--", color=THEME_COLOURS["muted"], linewidth=0.8)
+        for system, grades in systems.items():
+            vertices = RocRanking(grades.scores, grades.fake).vertices
+            rates = (100 * vertices / vertices[:, -1:] / CURVE_RESOLUTION).round()
+            style: dict[str, Any] = {"color": THEME_COLOURS["mark"], "clip_on": False}
+            axes.plot(*rates * CURVE_RESOLUTION, gid=f"class:curve {system}", **style)
+            point = [100 * grades.flags[rows].mean() for rows in (~grades.fake, grades.fake)]
+            axes.plot(*point, "o", gid=f"class:{system}", **style)
+        axes.set(xlim=(0, 100), ylim=(0, 100))
+        return _render_svg(axes)
 
 
-@dataclass(frozen=True)
-class Histogram:
-    outlines: Mapping[str, str]  # By class.
-    x_ticks: Sequence[tuple[float, str]]
-    y_ticks: Sequence[tuple[float, str]]
-    threshold: float | None
-
-
-def build_roc_curves(systems: Mapping[str, Grades]) -> list[Curve]:
-    """Omit a system whose rows are all of one class."""
-    curves = []
-    for system, grades in systems.items():
-        if grades.fake.all() or not grades.fake.any():
-            continue
-        vertices = RocRanking(grades.scores, grades.fake).vertices.T
-        points = (vertices / vertices[-1] * 100 * RESOLUTION).round() / RESOLUTION
-        is_distinct = np.append(True, np.diff(points, axis=0).any(axis=1))
-        operating_point = (
-            compute_mean_percent(grades.flags[~grades.fake]),
-            compute_mean_percent(grades.flags[grades.fake]),
-        )
-        area = compute_auc(grades.scores, grades.fake)
-        curves.append(Curve(system, _format_points(*points[is_distinct].T), area, operating_point))
-    return curves
-
-
-def build_histogram(
-    scores: NDArray[np.floating[Any]],
+def draw_histogram(
+    title: str,
+    x_label: str,
+    scores: ScoreArray,
     classes: Mapping[str, BoolArray],
     threshold: float,
     span: tuple[float, float] | None = None,
-) -> Histogram | None:
-    """Bin each class's share of its own rows; None if no row has a score.
+) -> Markup:
+    """Draw each class's scores as shares of its rows. `classes` is keyed by CSS class.
 
-    Without a `span`, the top and bottom 0.5% of the scores go into the outermost bins.
+    Without a `span`, the top and bottom 0.5% of the scores go into the outermost bins. At least
+    one score must be finite.
     """
-    scored = np.isfinite(scores)
-    if not scored.any():
-        return None
+    is_scored = np.isfinite(scores)
     values = scores.astype(np.float64).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-    line = min(max(threshold, -MAX_MAGNITUDE), MAX_MAGNITUDE) if math.isfinite(threshold) else None
-    if span is None:
-        extremes = np.quantile(values[scored], [0.005, 0.995]).tolist()
-        extremes += [] if line is None else [line]
-        span = min(extremes), max(extremes)
-    x_ticks = _compute_ticks(*span)
-    low, high = x_ticks[0], x_ticks[-1]
-    shares = {
-        name: np.histogram(values[rows & scored].clip(low, high), BINS, (low, high))[0] / rows.sum()
-        for name, rows in classes.items()
-        if rows.any()
-    }
-    y_ticks = _compute_ticks(0, 100 * max(share.max() for share in shares.values()))
-    x = np.linspace(0, 100, BINS + 1).repeat(2)
-    return Histogram(
-        {
-            name: _format_points(x, np.pad(share.repeat(2), 1) * 100 * 100 / y_ticks[-1])
-            for name, share in shares.items()
-        },
-        [(100 * (tick - low) / (high - low), f"{tick:g}") for tick in x_ticks],
-        [(100 * tick / y_ticks[-1], f"{tick:g}") for tick in y_ticks],
-        None if line is None else 100 * (line - low) / (high - low),
-    )
-
-
-def _compute_ticks(low: float, high: float) -> list[float]:
-    """Return a few evenly spaced round numbers that enclose `low` to `high`."""
-    if math.isclose(
-        low, high, rel_tol=1e-6, abs_tol=1 / MAX_MAGNITUDE
-    ):  # Too close to bin or to label.
+    lines = [min(max(threshold, -MAX_MAGNITUDE), MAX_MAGNITUDE)] * math.isfinite(threshold)
+    extremes = span or [*np.quantile(values[is_scored], [0.005, 0.995]).tolist(), *lines]
+    low, high = min(extremes), max(extremes)
+    if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-9):  # Too close to bin or to label.
         high = low + max(1, abs(low))
-    min_step = (high - low) / 5
-    power = 10.0 ** math.floor(math.log10(min_step))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= min_step)
-    return [step * count for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
+    ticks = MaxNLocator(5, steps=ROUND_STEPS).tick_values(low, high)
+    edges = np.linspace(ticks[0], ticks[-1], BIN_COUNT + 1)
+    with _create_axes(title, x_label, "Share of the class (%)", height=2.8) as axes:
+        for css_class, rows in classes.items():
+            counts, _ = np.histogram(values[rows & is_scored].clip(edges[0], edges[-1]), edges)
+            colour = THEME_COLOURS["mark"]
+            style: dict[str, Any] = {"edgecolor": colour, "facecolor": (colour, 0.15), "lw": 1}
+            shares = 100 * counts / rows.sum()
+            axes.stairs(shares, edges, fill=True, gid=f"class:{css_class}", **style)
+        for x in lines:
+            axes.axvline(x, linestyle="--", color=THEME_COLOURS["muted"], gid="class:threshold")
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.set_xlim(edges[0], edges[-1])
+        return _render_svg(axes)
 
 
-def _format_points(x: Float64Array, y: Float64Array) -> str:
-    return " ".join(f"{a:.4g},{b:.4g}" for a, b in zip(x.tolist(), y.tolist(), strict=True))
+@contextmanager
+def _create_axes(title: str, x_label: str, y_label: str, height: float) -> Iterator[Axes]:
+    """Yield the axes of a new figure, 4.2 inches by `height`, with SVG_STYLE in force."""
+    with mpl.rc_context(SVG_STYLE):
+        figure = Figure(figsize=(4.2, height))
+        axes = figure.add_axes((0.15, 0.5 / height, 0.8, 1 - 0.8 / height))
+        axes.set(title=title, xlabel=x_label, ylabel=y_label)
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS))
+        axes.grid(axis="y", linewidth=0.5)
+        yield axes
+
+
+def _render_svg(axes: Axes) -> Markup:
+    """Return the figure as an `svg` element, in which a `gid` of `class:NAME` is a CSS class."""
+    file, metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(file, format="svg", transparent=True, metadata=metadata)
+    # A page has several charts, so ids would repeat, and a style element would apply to all of it.
+    svg = file.getvalue().replace('<g id="class:', '<g class="')
+    svg = re.sub(r'(?s)^.*?(?=<svg)|<style.*?</style>|(?<=<g) id=".*?"', "", svg)
+    for name, colour in THEME_COLOURS.items():
+        svg = svg.replace(f": {colour}", f": var(--{name})")
+    return Markup(svg)

@@ -20,26 +20,13 @@ from sgs.evaluation.ablation.grid import WEIGHT
 from sgs.evaluation.ablation.study import Study
 from sgs.evaluation.metrics.specs import ORIGINAL_METRICS, SUMMARY_HEADINGS
 from sgs.fusion.arrays import Float64Array
+from sgs.report.chart_style import ROUND_STEPS, STYLE
 from sgs.report.overlay import COLOURS
 
 MAX_HEAT_MAPS = 15
 MAX_LABELS = 8  # On one axis. Above this, a colour bar replaces the values in the cells.
 # Not from COLOURS, whose entries identify the systems.
 METRIC_COLOURS = ("#332288", "#44aa99", "#999933", "#882255")
-ROUND_STEPS = (1, 2, 5, 10)
-STYLE: Any = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-    "axes.titley": 1.0,  # A fixed position avoids measuring every label.
-    "legend.frameon": False,
-    "savefig.dpi": 200,
-    "pdf.fonttype": 42,  # Publishers reject the default Type 3 fonts.
-    "text.parse_math": False,  # Cue names are the user's text.
-    "text.usetex": False,
-}
 
 
 def write_plots(directory: Path, study: Study) -> list[Path]:

@@ -1,7 +1,15 @@
+import re
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
-from sgs.report.charts import BINS, build_histogram
+from sgs.report.charts import BIN_COUNT, draw_histogram
+
+
+def read_points(svg, css_class):
+    path = ElementTree.fromstring(svg).find(f".//*[@class='{css_class}']/{{*}}path")
+    return np.array(re.findall(r"(-?[\d.]+) (-?[\d.]+)", path.get("d")), dtype=float)
 
 
 @pytest.mark.parametrize(
@@ -17,10 +25,10 @@ from sgs.report.charts import BINS, build_histogram
     ],
 )
 def test_a_histogram_holds_every_row_and_the_threshold_at_any_scale(scores, threshold):
-    found = build_histogram(
-        np.array(scores, dtype=float), {"all": np.ones(2, dtype=bool)}, threshold
-    )
-    heights = [float(point.split(",")[1]) for point in found.outlines["all"].split()][1:-1:2]
-    assert len(heights) == BINS
-    assert sum(heights) * float(found.y_ticks[-1][1]) / 100 == pytest.approx(100, rel=1e-3)
-    assert 0 <= found.threshold <= 100
+    classes = {"all": np.ones(2, dtype=bool), "first": np.array([True, False])}
+    svg = draw_histogram("Title", "Score", np.array(scores, dtype=float), classes, threshold)
+    (x, y), (_, first_y) = read_points(svg, "all").T, read_points(svg, "first").T
+    # The class of one row has one bin, whose height is 100%.
+    area = np.trapezoid(y.max() - y, x) / np.ptp(first_y) / np.ptp(x) * BIN_COUNT
+    assert area == pytest.approx(1, rel=1e-3)
+    assert x.min() - 0.01 <= read_points(svg, "threshold")[0, 0] <= x.max() + 0.01

@@ -50,9 +50,10 @@ def test_the_page_shows_the_runs_figures_and_filters_its_gallery(browser, fused_
     browser.open_page(path)
     areas = [summary[system]["AUC_cls"] for system in ("hammer", "scene", "fused")]
     assert browser.get_texts("#AUC_cls td")[:3] == [f"{area:.2f}" for area in areas]
-    lines = "[...document.querySelector('.roc').querySelectorAll('polyline')]"
-    curves = browser(f"{lines}.map(line => [...line.points].map(p => [p.x, p.y]))")
-    assert [auc(*np.transpose(curve)) / 100 for curve in curves] == pytest.approx(areas, abs=0.1)
+    paths = browser.map_elements(".curve path", "e.getAttribute('d')")[:3]
+    curves = [np.array(re.findall(r"([\d.]+) ([\d.]+)", path), float) for path in paths]
+    curves = [(points - points[0]) / (points[-1] - points[0]) for points in curves]
+    assert [100 * auc(*curve.T) for curve in curves] == pytest.approx(areas, abs=0.1)
     assert len(browser.get_texts(".histogram")) == 3
     assert len(browser.get_texts("#by-outlet tbody tr")) == 4
     assert (
@@ -111,7 +112,7 @@ def test_a_card_shows_both_the_detectors_and_the_scenes_box(browser, simulation)
     selector = f"{card} .box:is(.hammer, .scene, .fused)"
     colours = browser.map_elements(selector, "getComputedStyle(e).stroke")
     assert len(set(colours)) == 3
-    assert browser.map_elements(".roc polyline", "getComputedStyle(e).stroke")[:3] == colours
+    assert browser.map_elements(".curve path", "getComputedStyle(e).stroke")[:3] == colours
     assert re.match("HAMMER's.*precedence", browser.get_texts(f"{card} [data-key=Box] dd")[0])
 
 
