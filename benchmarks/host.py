@@ -26,7 +26,7 @@ from sgs.commands.test import run_test
 from sgs.config import EvalConfig, load_config
 from sgs.data.images import DecodedImage
 from sgs.evaluation.results.evaluation import check_inputs, evaluate_records
-from sgs.evaluation.results.summary import DGM4_TEST_ROWS
+from sgs.evaluation.results.provenance import DGM4_TEST_ROWS
 from sgs.runtime.device import GPU_BATCH
 from sgs.scoring.head.cues import CueOutputs
 from sgs.scoring.head.mask_head import MASK_SIZE

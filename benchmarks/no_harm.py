@@ -18,11 +18,12 @@ from scipy.stats import norm
 from hammer.config import TYPES
 from sgs.config import EvalConfig, load_config
 from sgs.detectors.hammer.detector import PUBLISHED
+from sgs.evaluation.inference.labels import Labels
+from sgs.evaluation.inference.run import Inference
 from sgs.evaluation.metrics.grades import grade_detections
-from sgs.evaluation.metrics.labels import Labels
 from sgs.evaluation.metrics.values import compute_metrics
-from sgs.evaluation.results.evaluation import Evaluation, evaluate_config
-from sgs.evaluation.results.summary import DGM4_TEST_ROWS
+from sgs.evaluation.results.evaluation import check_inputs, infer_records
+from sgs.evaluation.results.provenance import DGM4_TEST_ROWS
 from sgs.fusion.arrays import Detections, RawOutputs, select_pieces
 from sgs.fusion.fuse import fuse_outputs
 
@@ -41,7 +42,7 @@ FACE = np.array([0.5, 0.3, 0.2, 0.25], dtype=np.float32)
 REPORTED = ("AUC_cls", "ACC_cls", "IOU_score", "F1_tok", "false_alarm_rate")
 
 
-def draw_rows(news: Evaluation, random: np.random.Generator) -> tuple[RawOutputs, Labels]:
+def draw_rows(news: Inference, random: np.random.Generator) -> tuple[RawOutputs, Labels]:
     counts = np.array(list(CLASS_COUNTS.values()))
     classes = random.choice(len(counts), DGM4_TEST_ROWS, p=counts / counts.sum())
     face, edit = (np.array(column)[classes] for column in zip(*CLASS_COUNTS, strict=True))
@@ -94,12 +95,14 @@ def main() -> None:
     parser.add_argument("overrides", nargs="+", help="val_file=RECORDS, and any other keys")
     parser.add_argument("--output_dir", type=Path, default=Path("results"))
     args = parser.parse_args()
-    news = evaluate_config(load_config(EvalConfig, "scene", args.overrides), args.output_dir)
-    assert news.fusion is not None
+    news = infer_records(
+        *check_inputs(load_config(EvalConfig, "scene", args.overrides)), args.output_dir
+    )
+    assert news.pipeline.fusion is not None
     random = np.random.default_rng(0)
     outputs, labels = draw_rows(news, random)
     base = simulate_hammer(labels, random)
-    fused = fuse_outputs(replace(outputs, base=base), news.fusion).detections
+    fused = fuse_outputs(replace(outputs, base=base), news.pipeline.fusion).detections
     before, after = (
         compute_metrics(grade_detections(detections, labels)) for detections in (base, fused)
     )

@@ -19,9 +19,11 @@ from hammer.encoders import TextEncoder
 from hammer.images import normalize_pixels, resize_image
 from hammer.pretrained import load_bert, load_vit
 from hammer.vit import VisionTransformer
-from sgs.config import EvalConfig, load_config
+from sgs.config import EvalConfig, ModelConfig, load_config
 from sgs.data.images import decode_record_image
+from sgs.detectors.base import TokenizerSpec
 from sgs.detectors.hammer.small import open_public_weights
+from sgs.evaluation.inference.items import create_items
 from sgs.evaluation.metrics.values import compute_auc
 from sgs.evaluation.results.evaluation import Evaluation, evaluate_config
 from sgs.runtime.device import Runtime
@@ -40,7 +42,8 @@ def compare_decisions(exact: Evaluation, fast: Evaluation) -> None:
 @torch.no_grad()
 def compare_features(evaluation: Evaluation) -> None:
     config, runtime = HammerConfig(), Runtime.select("cpu", "fast")
-    items = evaluation.items[:: max(1, len(evaluation.items) // FEATURE_ROWS)][:FEATURE_ROWS]
+    records = evaluation.records[:: max(1, len(evaluation.records) // FEATURE_ROWS)][:FEATURE_ROWS]
+    items = create_items(records, TokenizerSpec.from_config(ModelConfig()).build_tokenizer())
     vit, bert = VisionTransformer(config).eval(), TextEncoder(config).eval()
     with open_public_weights("google/vit-base-patch16-224", "a ViT-B/16") as weights:
         load_vit(vit, weights, config)

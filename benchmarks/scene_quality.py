@@ -18,7 +18,7 @@ from sgs.config import EvalConfig, load_config
 from sgs.data.coco import AnnotatedImage, read_coco
 from sgs.evaluation.inference.items import assign_item_groups
 from sgs.evaluation.metrics.values import compute_auc, compute_metrics
-from sgs.evaluation.results.evaluation import evaluate_config
+from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.runtime.device import Runtime
 from sgs.scoring.head import SceneHead
 from sgs.training.head.common import load_image
@@ -41,8 +41,8 @@ def format_bootstrap(measure: Callable[[np.ndarray], float | None], groups: np.n
 
 
 def report_set(config: EvalConfig, output_dir: Path) -> None:
-    run = evaluate_config(config, output_dir)
-    grades = run.grades["scene"]
+    run = infer_records(*check_inputs(config), output_dir)
+    grades = Evaluation.build(run, config, run.pipeline.fusion).grades["scene"]
     groups = assign_item_groups(run.items)
     print(f"  abstains on {np.isnan(grades.scores).mean():.1%}")
     classes = np.array([item.record.fake_cls or "orig" for item in run.items])

@@ -20,9 +20,9 @@ from sgs.config.head import HeadConfig
 from sgs.data.masks import pack_mask
 from sgs.detectors.base import DetectorOutput
 from sgs.evaluation.inference.items import Item, create_items
+from sgs.evaluation.inference.labels import get_piece_labels, normalize_target_box
 from sgs.evaluation.inference.stages import ImageInfo, SceneOutput
 from sgs.evaluation.inference.stores import RunStores
-from sgs.evaluation.metrics.labels import get_piece_labels, normalize_target_box
 from sgs.evaluation.results.evaluation import check_inputs
 from sgs.fusion.calibration import Calibration
 from sgs.scoring.base import HEAD_CUES

@@ -14,7 +14,8 @@ from simulated_run import simulate_run
 
 from sgs.config import EvalConfig, parse_config
 from sgs.evaluation.results.evaluation import evaluate_config
-from sgs.evaluation.results.summary import DGM4_TEST_ROWS, summarize_evaluation
+from sgs.evaluation.results.provenance import DGM4_TEST_ROWS
+from sgs.evaluation.results.summary import summarize_evaluation
 from sgs.report.html import write_report
 
 DGM4_VAL_ROWS = 22_126

@@ -17,7 +17,6 @@ from sgs.data.record import Record
 from sgs.detectors.base import AttentionModel
 from sgs.evaluation.inference.pipeline import build_pipeline
 from sgs.evaluation.results.evaluation import Evaluation, evaluate_records
-from sgs.evaluation.results.predictions import build_prediction_rows
 from sgs.fusion.arrays import Float32Array
 from sgs.report.explanation import ExplanationContext
 from sgs.report.verdict import Verdict
@@ -89,18 +88,25 @@ class Detector:
     ) -> Evaluation:
         return evaluate_records(records, self._pipeline, show_progress=show_progress)
 
+    def list_notes(self) -> list[str]:
+        """Return what a reader of the verdicts must know about the base detector."""
+        return self._pipeline.list_detector_notes()
+
     def build_verdicts(self, evaluation: Evaluation) -> list[Verdict]:
-        context, inference = ExplanationContext.from_evaluation(evaluation), evaluation.inference
+        context = ExplanationContext.from_evaluation(evaluation)
+        parts = evaluation.records, evaluation.subjects, evaluation.embeddings
         return [
             Verdict(
                 row,
                 context,
-                item.record,
-                inference.get_subject(item),
-                inference.get_embeddings(item),
-                partial(self.compute_attention, text=item.record.text),
+                record,
+                subject,
+                embeddings,
+                partial(self.compute_attention, text=record.text),
             )
-            for item, row in zip(evaluation.items, build_prediction_rows(evaluation), strict=True)
+            for row, record, subject, embeddings in zip(
+                evaluation.generate_rows(), *parts, strict=True
+            )
         ]
 
     def compute_attention(self, image: Image, text: str) -> Float32Array | None:

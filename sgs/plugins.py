@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 DETECTORS = {
     "hammer": "sgs.detectors.hammer.detector:HammerDetector",
     "cscl": "sgs.detectors.cscl:CsclDetector",
-    "table": "sgs.detectors.table:TableDetector",
 }
 FUSION_RULES = {
     "gated": "sgs.fusion.rules:GatedRule",

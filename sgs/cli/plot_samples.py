@@ -35,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from sgs.commands.plot_samples import run_plot_samples, sample_outcome_rows
-    from sgs.report.stored_run import StoredRun
+    from sgs.evaluation.results.evaluation import Evaluation
 
-    stored_run = StoredRun.load(args.run)
+    stored_run = Evaluation.load(args.run)
     indices = args.rows or sample_outcome_rows(stored_run, args.outcome, args.count, args.seed)
     run_plot_samples(
         stored_run,

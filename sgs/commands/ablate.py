@@ -24,22 +24,15 @@ from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.ablation.tuning import Tuner
 from sgs.evaluation.inference.items import Item, assign_item_groups
 from sgs.evaluation.inference.pipeline import Pipeline
-from sgs.evaluation.inference.run import run_inference
+from sgs.evaluation.inference.run import Inference, run_inference
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs
+from sgs.evaluation.results.provenance import hash_inputs
 from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.evaluation.results.summary import summarize_evaluation
-from sgs.fusion.arrays import BoolArray, Detections
+from sgs.fusion.arrays import BoolArray
 from sgs.report.html import write_report
 from sgs.report.plots import write_plots
 from sgs.report.tables import RULE_METRICS, describe_setting, print_results, print_table
-
-
-class _UnskippedEvaluation(Evaluation):
-    """The detector ran on every row, so it has metrics even where the chosen cascade skips it."""
-
-    @property
-    def base(self) -> Detections | None:
-        return self.outputs.base
 
 
 def run_ablation(
@@ -49,13 +42,13 @@ def run_ablation(
     config = resolve_inputs(config, output_dir, log_num)
     pipeline, test_items, tune_items, grid, notes = _prepare_inputs(config)
 
-    def evaluate_items(items: Sequence[Item]) -> Evaluation:
-        return Evaluation(run_inference(items, pipeline, output_dir), config, pipeline.fusion)
-
-    tune = evaluate_items(tune_items) if tune_items else None
-    test = evaluate_items(test_items)
+    tune = run_inference(tune_items, pipeline, output_dir) if tune_items else None
+    test = run_inference(test_items, pipeline, output_dir)
+    test_hash, tune_hash = (
+        run and hash_inputs(run, config, pipeline.fusion) for run in (test, tune)
+    )
     tune_files = [hash_file(entry.path) for entry in config.ablation.tune_file]
-    input_hash = hash_values(test.input_hash, tune and tune.input_hash, tune_files, grid.hashes)
+    input_hash = hash_values(test_hash, tune_hash, tune_files, grid.hashes)
     directory = RunDirectory.build(config, config_name, output_dir, log_num, input_hash)
     directory = replace(directory, path=directory.path.with_name("ablation"))
     with directory.acquire_lock():
@@ -74,7 +67,7 @@ def run_ablation(
         study = Study.run(grid, Tuner(config, name, testing, assign_item_groups(items), tuning))
         keys = config.model_dump(mode="json", exclude_unset=True, exclude={"ablation"})
         keys["fusion"] = export_setting(study.chosen)
-        chosen = _UnskippedEvaluation(test.inference, EvalConfig(**keys), study.chosen)
+        chosen = Evaluation.build(test, EvalConfig(**keys), study.chosen)
         summary = summarize_evaluation(chosen)
         summary["hashes"]["inputs"] = input_hash
         study = replace(study, notes=[*study.notes, *notes])
@@ -160,7 +153,7 @@ def _require_pristine(items: Sequence[Item], key: str) -> None:
         )
 
 
-def _require_scored(evaluation: Evaluation, kind: str, rows: BoolArray) -> None:
+def _require_scored(inference: Inference, kind: str, rows: BoolArray) -> None:
     if not rows.any():
-        first = next(iter(evaluation.errors.values()))
+        first = next(iter(inference.errors.values()))
         raise InputError(f"None of the {kind} rows could be scored. The first error: {first}")

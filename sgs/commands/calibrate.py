@@ -12,7 +12,8 @@ from sgs.base.store import Row
 from sgs.base.text import escape_controls
 from sgs.data.groups import assign_groups
 from sgs.data.record import PRISTINE
-from sgs.evaluation.results.reading import find_predictions_file, read_metrics, read_predictions
+from sgs.evaluation.results.evaluation import Evaluation
+from sgs.evaluation.results.reading import find_predictions_file
 from sgs.fusion.arrays import BoolArray, Float64Array
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.cross_validation import FOLD_COUNT, LabelledRows, assign_folds
@@ -43,18 +44,19 @@ def run_calibrate(
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists. Pass --overwrite, or choose another --out.")
     files = list(dict.fromkeys(find_predictions_file(run).resolve() for run in runs))
-    rows = [row for file in files for row in _read_scored_rows(file)]
+    evaluations = list(map(Evaluation.load, files))
+    rows = [row for run in evaluations for row in _list_scored_rows(run)]
     names = sorted({key[4:] for row in rows for key in row if key.startswith("cue_")})
     if not names:
         raise InputError(f"{files[0]} has no scene cues. Run `sgs test --config scene` first.")
-    run_weights, heads = zip(*map(_read_run_settings, files), strict=True)
+    run_weights, heads = zip(*map(_get_run_settings, evaluations), strict=True)
     head, *other_heads = set(filter(None, heads)) or {None}
     if other_heads:
         raise InputError("The runs used different scene heads. Calibrate each head separately.")
     weights = run_weights[0] if any(run_weights[0].values()) else dict.fromkeys(names, 1.0)
     authentic = _select_authentic_rows(rows)
     calibration = Calibration.fit(_collect_cues(authentic, names), rate, weights, head)
-    model = _fit_rule(files, rows, calibration, allow_other_detector) if fit_rule else None
+    model = _fit_rule(evaluations, rows, calibration, allow_other_detector) if fit_rule else None
     calibration.save(output_file)
     keys = f"fusion.calibration={output_file}"
     lines = _describe_calibration(calibration, authentic)
@@ -119,30 +121,32 @@ def _describe_rule_rates(
 
 
 def _fit_rule(
-    files: Sequence[Path], rows: Sequence[Row], calibration: Calibration, allow_other_detector: bool
+    runs: Sequence[Evaluation],
+    rows: Sequence[Row],
+    calibration: Calibration,
+    allow_other_detector: bool,
 ) -> LogisticModel:
     if any(row["hammer_score"] is None for row in rows if row["fake_cls"] is not None):
         raise InputError(
             "--rule logistic needs one detector's score on every row. Run `sgs test` with a "
             "checkpoint and `fusion.cascade=flag`."
         )
-    metrics = list(map(read_metrics, files))
-    names = [run.get("detector", "HAMMER") for run in metrics]
-    identities = {run["hashes"].get("detector") for run in metrics}
-    if (len(set(names)) > 1 or len(identities - {None}) > 1) and not allow_other_detector:
+    names = [run.provenance.detector or "HAMMER" for run in runs]
+    identities = {run.provenance.hashes.get("detector", "") for run in runs}
+    if (len(set(names)) > 1 or len(identities - {""}) > 1) and not allow_other_detector:
         raise InputError(
             "--rule logistic needs one detector's scores, but the runs used different checkpoints, "
             "tables or classes. If they give scores of the same model, pass --allow_other_detector."
         )
-    recorded = () if None in identities else tuple(sorted(identities))
+    recorded = () if "" in identities else tuple(sorted(identities))
     model = _collect_labelled_rows(rows, calibration).fit_rule(calibration)
     return model.model_copy(update={"detector": names[0], "detector_identities": recorded})
 
 
 def _cross_validate_rule(rows: Sequence[Row], calibration: Calibration) -> BoolArray:
     """Return each labelled row's flag, under a calibration and a rule fitted on the other folds."""
-    ids = [None if row["id"] is None else str(row["id"]) for row in rows]
-    folds = assign_folds(assign_groups(ids, [row["image_sha256"] for row in rows]))
+    news_items = [row["news_item"] for row in rows]
+    folds = assign_folds(assign_groups(news_items, [row["image_sha256"] for row in rows]))
     labelled = _collect_labelled_rows(rows, calibration)
     labelled_folds = folds[[row["fake_cls"] is not None for row in rows]]
     flags = np.zeros(len(labelled_folds), dtype=bool)
@@ -181,25 +185,28 @@ def _group_by_label(rows: Sequence[Row]) -> dict[str, BoolArray]:
     return {name: labels == name for name in names}
 
 
-def _read_scored_rows(predictions: Path) -> list[Row]:
-    """Return the rows of `predictions` that have no error.
+def _list_scored_rows(run: Evaluation) -> list[Row]:
+    """Return the rows that have no error, each with a `news_item` and an `image_sha256`.
 
-    Where `image_sha256` is absent, it is replaced by the image's name within the run's image set.
+    Where the hash is absent, it is replaced by the image's name within the run's set of images.
     """
-    image_set = read_metrics(predictions).get("hashes", {}).get("images", predictions)
-    rows = (row for row in read_predictions(predictions) if not row["error"])
-    return [{"image_sha256": f"{image_set}/{row['image']}", **row} for row in rows]
+    image_set = run.provenance.hashes.get("images", run.path)
+    return [
+        {"image_sha256": f"{image_set}/{record.image}", "news_item": record.news_item, **row}
+        for record, row in zip(run.records, run.generate_rows(), strict=True)
+        if not row["error"]
+    ]
 
 
 def _collect_cues(rows: Sequence[Row], names: Sequence[str]) -> dict[str, Float64Array]:
     return {name: np.array([row.get(f"cue_{name}") for row in rows], dtype=float) for name in names}
 
 
-def _read_run_settings(predictions: Path) -> tuple[dict[str, float], str | None]:
+def _get_run_settings(run: Evaluation) -> tuple[dict[str, float], str | None]:
     """Return a run's fusion weights, and the hash of its scene head's weights if that was on."""
-    metrics = read_metrics(predictions)
+    provenance = run.provenance
     try:
-        weights, models = dict(metrics["fusion"]["weights"]), metrics["hashes"]["models"]
-        return weights, models["head"]["weights"] if metrics["config"]["sgs"]["head"] else None
+        weights, models = dict((provenance.fusion or {})["weights"]), provenance.hashes["models"]
+        return weights, models["head"]["weights"] if provenance.config["sgs"]["head"] else None
     except (ValueError, LookupError, TypeError) as error:
-        raise InputError(f"The metrics file beside {predictions} has no fusion weights.") from error
+        raise InputError(f"The metrics file beside {run.path} has no fusion weights.") from error

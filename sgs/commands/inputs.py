@@ -6,7 +6,7 @@ from typing import Any
 from sgs.config import EvalConfig
 from sgs.data.layout import resolve_directory
 from sgs.detectors.hammer.checkpoints import find_run_checkpoint
-from sgs.evaluation.results.summary import DEMO_DIRECTORY
+from sgs.evaluation.results.provenance import DEMO_DIRECTORY
 
 DEMO = Path("demo")
 

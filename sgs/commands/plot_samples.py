@@ -11,11 +11,13 @@ from sgs.base.errors import InputError
 from sgs.base.text import escape_controls
 from sgs.data.images import decode_record_image
 from sgs.data.masks import unpack_mask
-from sgs.report.explanation import explain_row, format_class
+from sgs.evaluation.results.evaluation import Evaluation
+from sgs.evaluation.results.restoring import get_output_directory, restore_rows
+from sgs.report.explanation import ExplanationContext, explain_row, format_class
 from sgs.report.figure_files import FIGURE_SUFFIXES, check_figure_paths, save_figure
+from sgs.report.outcomes import classify_outcomes
 from sgs.report.overlay import draw_mask_overlay, shrink_image
 from sgs.report.samples_plot import MIN_PANEL_WIDTH, Panel, compute_panel_width, draw_samples_figure
-from sgs.report.stored_run import StoredRun
 
 MAX_PANELS = 64
 DEFAULT_COLUMNS = 4
@@ -24,12 +26,12 @@ OVERLAY_SIZE = (1000, 1000)
 
 
 def sample_outcome_rows(
-    run: StoredRun, outcomes: Sequence[str], count: int, seed: int
+    run: Evaluation, outcomes: Sequence[str], count: int, seed: int
 ) -> list[int]:
     """Sample up to `count` rows of each outcome, without repeating a row."""
     if count < 1 or seed < 0:
         raise InputError(f"--count must be positive and --seed not negative; got {count}, {seed}.")
-    groups, random = run.classify_outcomes(), np.random.default_rng(seed)
+    groups, random = classify_outcomes(run), np.random.default_rng(seed)
     indices: list[int] = []
     for name in outcomes:
         candidates = np.setdiff1d(np.flatnonzero(groups[name]), indices)
@@ -40,11 +42,11 @@ def sample_outcome_rows(
         if not indices:
             raise InputError(message)
         print(message, file=sys.stderr)
-    return [run.rows[index]["row"] for index in indices]
+    return [run.columns["row"][index] for index in indices]
 
 
 def run_plot_samples(
-    run: StoredRun,
+    run: Evaluation,
     row_numbers: Sequence[int],
     path: Path,
     *,
@@ -57,12 +59,12 @@ def run_plot_samples(
         raise InputError(f"--out must end in one of {', '.join(FIGURE_SUFFIXES)}; got {path}.")
     indices = _find_row_indices(run, row_numbers)
     layout = _resolve_layout(len(indices), column_count, width_inches)
-    records = [run.find_record(run.rows[index], data_root) for index in indices]
-    check_figure_paths([path], (str(record.source) for record in records), "--out", overwrite)
-    context, groups = run.build_context(), run.classify_outcomes()
+    shown = restore_rows(run, indices, data_root)
+    check_figure_paths([path], (str(r.source) for r in shown.records), "--out", overwrite)
+    context, groups = ExplanationContext.from_evaluation(shown), classify_outcomes(run)
     panels, missing_mask_count = [], 0
-    for index, record, subject in zip(indices, records, run.read_subjects(records), strict=True):
-        row = run.rows[index]
+    for index, record, subject in zip(indices, shown.records, shown.subjects, strict=True):
+        row = run.get_row(index)
         missing_mask_count += subject is None and row["subject_box"] is not None
         title = next(name for name, rows in groups.items() if rows[index])
         title += f": {format_class(row['fake_cls'])}" if row["fake_cls"] else ""
@@ -70,8 +72,9 @@ def run_plot_samples(
         overlay = draw_mask_overlay(image, unpack_mask(subject))
         panels.append(Panel(title, explain_row(row, context), overlay, subject is not None))
     if missing_mask_count:
+        directory = get_output_directory(run)
         message = (
-            f"The masks of {missing_mask_count} rows are not stored under {run.output_directory}, "
+            f"The masks of {missing_mask_count} rows are not stored under {directory}, "
             "so they are not drawn. Running `sgs test` again stores them."
         )
         print(escape_controls(message), file=sys.stderr)
@@ -79,14 +82,14 @@ def run_plot_samples(
     print(escape_controls(f"Saved rows {','.join(map(str, row_numbers))} to {path}"))
 
 
-def _find_row_indices(run: StoredRun, row_numbers: Sequence[int]) -> list[int]:
+def _find_row_indices(run: Evaluation, row_numbers: Sequence[int]) -> list[int]:
     if len(row_numbers) > MAX_PANELS:
         raise InputError(f"A figure has at most {MAX_PANELS} panels; got {len(row_numbers)} rows.")
-    indices = {row["row"]: index for index, row in enumerate(run.rows)}
+    indices = {number: index for index, number in enumerate(run.columns["row"])}
     for number in row_numbers:
         if number not in indices:
             raise InputError(f"There is no row {number}; the run has rows 0 to {max(indices)}.")
-        if error := run.rows[indices[number]]["error"]:
+        if error := run.errors.get(indices[number]):
             raise InputError(f"Row {number} was not scored: {error}")
     return [indices[number] for number in row_numbers]
 

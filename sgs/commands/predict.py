@@ -11,12 +11,10 @@ from sgs.data.images import list_images
 from sgs.data.in_memory import build_records
 from sgs.data.record import Record
 from sgs.data.records import read_records
+from sgs.data.tables import TABLE_SUFFIXES
 from sgs.detector import Detector
-from sgs.evaluation.results.summary import get_detector_notes
 from sgs.report.figure_files import FIGURE_SUFFIXES, check_figure_paths, save_figure
 from sgs.report.verdict_text import LEGEND
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson")
 
 
 def run_predict(
@@ -40,7 +38,7 @@ def run_predict(
         print(json.dumps(verdict) if as_json else f"{verdict}\n")
     if detector.config.sgs and not as_json:
         print(LEGEND)
-    for note in get_detector_notes(evaluation):
+    for note in detector.list_notes():
         print(note, file=sys.stderr)
     if plot:
         for verdict, path in zip(verdicts, plots, strict=True):

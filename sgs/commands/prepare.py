@@ -1,14 +1,14 @@
 """Cache a config's models by loading each one, which also shows that it works."""
 
 from sgs.config import EvalConfig
-from sgs.detectors.base import build_dgm4_tokenizer
+from sgs.detectors.base import TokenizerSpec
 from sgs.detectors.factory import build_detector
 from sgs.evaluation.inference.pipeline import build_pipeline
 from sgs.runtime.device import Runtime
 
 
 def cache_models(config: EvalConfig) -> None:
-    build_dgm4_tokenizer(config)
+    TokenizerSpec.from_config(config).build_tokenizer()
     print("Ready: the caption vocabulary")
     if config.checkpoint is None:
         config = config.model_copy(update={"hammer": False})

@@ -23,7 +23,6 @@ from sgs.data.demo import write_demo
 from sgs.data.images import decode_record_image
 from sgs.data.in_memory import build_records
 from sgs.detector import Detector
-from sgs.evaluation.results.summary import get_detector_notes
 from sgs.report.explanation import format_class
 from sgs.report.overlay import (
     draw_attention_overlay,
@@ -109,7 +108,8 @@ def _prepare_page(detector: Detector) -> str:
     """Score one example, which loads the models, and return the page's HTML."""
     examples = _load_examples()
     (record,) = build_records(examples[0].content, examples[0].text, detector.config.dataset)
-    notes = get_detector_notes(detector.evaluate_records([record]))
+    detector.evaluate_records([record])
+    notes = detector.list_notes()
     detector.compute_attention(decode_record_image(record).image, record.text)
     return (
         get_environment()

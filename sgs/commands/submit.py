@@ -15,16 +15,17 @@ from sgs.evaluation.results.challenge import (
     compute_challenge_score,
     predict_answer,
 )
-from sgs.evaluation.results.reading import find_predictions_file, read_predictions
+from sgs.evaluation.results.evaluation import Evaluation
 
 
 def run_submit(run: Path, out: Path, *, overwrite: bool) -> int:
     """Write the zip and print its score. Return the exit status: 1 if a row has an error."""
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists. Pass --overwrite, or choose another --out.")
-    rows = list(read_predictions(path := find_predictions_file(run)))
-    if "caption_score" not in rows[0]:
-        raise InputError(f"{path} has no `caption_score`. Run `sgs test` again to add it.")
+    evaluation = Evaluation.load(run)
+    if "caption_score" not in evaluation.columns:
+        raise InputError(f"{evaluation.path} has no `caption_score`. Run `sgs test` to add it.")
+    rows = list(evaluation.generate_rows())
     # configs/dgm4plus.yaml adds DGM4's pristine photos, which are not the challenge's.
     rows = [row for row in rows if row["dataset"] == "dgm4plus"] or rows
     ids = assign_submission_ids(rows)

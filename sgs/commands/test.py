@@ -5,7 +5,7 @@ from pathlib import Path
 from sgs.base.text import escape_controls
 from sgs.commands.inputs import resolve_inputs
 from sgs.config import EvalConfig
-from sgs.evaluation.results.evaluation import check_inputs, evaluate_records
+from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.evaluation.results.summary import summarize_evaluation
 from sgs.report.html import write_report
@@ -34,11 +34,13 @@ def run_test(
         print(f"The config and {len(records):,} records are in order, and {images}.")
         return 0
     with join_process_group() as processes:
-        evaluation = evaluate_records(records, pipeline, output_dir, processes=processes)
+        inference = infer_records(records, pipeline, output_dir, processes=processes)
     if not processes.is_main:
         return 0
     pipeline.models.clear()  # Free their memory before building the results.
-    directory = RunDirectory.build(config, config_name, output_dir, log_num, evaluation.input_hash)
+    evaluation = Evaluation.build(inference, config, pipeline.fusion)
+    input_hash = evaluation.provenance.hashes["inputs"]
+    directory = RunDirectory.build(config, config_name, output_dir, log_num, input_hash)
     with directory.acquire_lock():
         summary = summarize_evaluation(evaluation)
         directory.write(evaluation, summary, epoch)
@@ -49,7 +51,7 @@ def run_test(
             )
         print_summary(summary)
         if config.paper_tables:
-            write_tables(evaluation, directory)
+            write_tables(evaluation, inference, directory)
         print(escape_controls(f"Results: {directory.path}"))
         if config.report:
             write_report(report := directory.get_path("report", ".html"), evaluation, summary)

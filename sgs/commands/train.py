@@ -16,7 +16,7 @@ from sgs.base.errors import InputError, collect_errors, raise_problems
 from sgs.data.classes import UNTYPED_CLASSES
 from sgs.data.record import PRISTINE, Record
 from sgs.data.records import read_records
-from sgs.detectors.base import build_dgm4_tokenizer
+from sgs.detectors.base import TokenizerSpec
 from sgs.evaluation.inference.items import create_items
 from sgs.runtime.device import Runtime
 from sgs.runtime.processes import join_process_group
@@ -58,7 +58,7 @@ def run_train(config: TrainConfig, output_dir: Path, log_num: str, *, resume: bo
             board = SummaryWriter(directory.path, purge_step=len(history) * trainer.steps + 1)
             recorder = _Recorder(directory, stack.enter_context(board), recipe, trainer)
             recorder.begin_run(source)
-        items = create_items(training, build_dgm4_tokenizer(config))
+        items = create_items(training, TokenizerSpec.from_config(config).build_tokenizer())
         samples = recipe.build_samples(items, output_dir / FEATURE_DIRECTORY, processes.is_main)
         started = time.monotonic()
         for epoch in range(len(history), config.schedular.epochs):

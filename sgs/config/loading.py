@@ -45,7 +45,10 @@ def parse_config[S: Section](
         key, equals, text = override.partition("=")
         if not equals or not key:
             raise InputError(f"{override!r} is not an override: write `key=value`.")
-        values = _apply_override(values, schema, key, _parse_yaml(text, f"The override of {key}"))
+        # YAML would read a template such as `{id}.jpg` as the start of a mapping.
+        is_template = key.endswith("columns.image") and text.startswith("{")
+        value = text if is_template else _parse_yaml(text, f"The override of {key}")
+        values = _apply_override(values, schema, key, value)
     values = {**values, **{key: value for key, value in flags.items() if value is not None}}
     try:
         return schema.model_validate(schema.prepare_values(values))

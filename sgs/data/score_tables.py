@@ -12,20 +12,21 @@ from sgs.base.errors import InputError, raise_problems
 from sgs.config import TableConfig
 from sgs.data.images import identify_image
 from sgs.data.record import Record
+from sgs.data.table_identities import check_identities, format_key
 from sgs.data.tables import LocatedRow, normalize_column_name, read_table
 
 
 def join_scores(table: TableConfig, records: Sequence[Record]) -> NDArray[np.float64]:
     """Return one score a record, NaN for an empty cell."""
     column = normalize_column_name(table.column)
-    rows = join_rows(table, read_score_rows(table), records)
-    return np.array([parse_score(row[column]) for _, row in rows])
-
-
-def read_score_rows(table: TableConfig) -> list[LocatedRow]:
-    """Return the table's rows. Each has the join's fields, and a cell that `parse_score` reads."""
-    column, problems = normalize_column_name(table.column), []
     rows = read_table(table.path, [*table.on, column])
+    check_score_rows(table, rows)
+    return np.array([parse_score(row[column]) for _, row in join_rows(table, rows, records)])
+
+
+def check_score_rows(table: TableConfig, rows: Sequence[LocatedRow]) -> None:
+    """Raise InputError unless each row has the join's fields and a score."""
+    column, problems = normalize_column_name(table.column), []
     for where, row in rows:
         if not isinstance(row, dict) or not row.keys() >= {*table.on, column}:
             found = f" It has: {', '.join(row)[:400]}." if isinstance(row, dict) else ""
@@ -37,26 +38,32 @@ def read_score_rows(table: TableConfig) -> list[LocatedRow]:
         except ValueError:
             problems.append(f"{table.path}, {where}: {str(row[column])[:40]!r} is not a score.")
     raise_problems(problems)
-    return rows
 
 
 def join_rows(
-    table: TableConfig, rows: Sequence[LocatedRow], records: Sequence[Record]
+    table: TableConfig,
+    rows: Sequence[LocatedRow],
+    records: Sequence[Record],
+    *,
+    allow_repeats: bool = False,
 ) -> list[LocatedRow]:
-    """Return the row of each record, which must match exactly one."""
+    """Return the row of each record, which must match exactly one.
+
+    With `allow_repeats`, records that share a key take that key's rows in order.
+    """
     on, problems = ", ".join(table.on), []
-    by_key: dict[tuple[str, ...], LocatedRow] = {}
+    by_key: dict[tuple[str, ...], list[LocatedRow]] = {}
     for where, row in rows:
-        key = tuple(_format_key(name, row[name]) for name in table.on)
-        if key in by_key:
+        key = tuple(format_key(name, row.get(name)) for name in table.on)
+        if key in by_key and not allow_repeats:
             problems.append(f"{table.path}, {where}: the join is ambiguous, as {on} {key} repeats.")
-        by_key[key] = where, row
+        by_key.setdefault(key, []).append((where, row))
     indices = range(len(records))
     row_indices = _get_row_indices(table, len(rows), records) if "row" in table.on else indices
     owners: dict[tuple[str, ...], Record] = {}
     keys = []
     for index, record in zip(row_indices, records, strict=True):
-        key = tuple(_format_key(n, index if n == "row" else getattr(record, n)) for n in table.on)
+        key = tuple(format_key(n, index if n == "row" else getattr(record, n)) for n in table.on)
         owner = owners.setdefault(key, record)
         if "id" in table.on and len(table.on) == 1 and owner is not record:
             raise InputError(
@@ -73,13 +80,9 @@ def join_rows(
             problems.append(f"{table.path} has no row with {on} {', '.join(key)}.")
         keys.append(key)
     raise_problems(problems)
-    return [by_key[key] for key in keys]
-
-
-def _format_key(field: str, value: Any) -> str:
-    """A spreadsheet or a data frame may write an integer `row` or `id` as `3.0`."""
-    text = str(value).strip()
-    return re.sub(r"^(\d+)\.0+$", r"\1", text) if field in ("row", "id") else text
+    joined = [by_key[key].pop(0) if len(by_key[key]) > 1 else by_key[key][0] for key in keys]
+    check_identities(table, joined, records)
+    return joined
 
 
 def _get_row_indices(table: TableConfig, table_length: int, records: Sequence[Record]) -> list[int]:
@@ -104,7 +107,8 @@ def _get_row_indices(table: TableConfig, table_length: int, records: Sequence[Re
 def _is_same_image(first: Record, second: Record) -> bool:
     if first.source is second.source or first.source == second.source:
         return True
-    return identify_image(first.source) == identify_image(second.source)
+    identity = identify_image(first.source)
+    return identity.sha256 is not None and identity == identify_image(second.source)
 
 
 def parse_score(cell: Any) -> float:

@@ -1,14 +1,16 @@
 """The interface of a base detector, whose outputs the scene's evidence is fused into."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from PIL.Image import Image
 
 from hammer.captions import Caption, CaptionTokenizer
 from sgs.base import hub
+from sgs.base.errors import InputError
 from sgs.base.store import Row, hash_values
 from sgs.config import EvalConfig, ModelConfig
 from sgs.data.pixels import ImageTransform
@@ -37,6 +39,7 @@ class DetectorOutput:
     # A user's detector gives these in place of `box` and `token_logits`.
     corners: tuple[float, ...] | None = None  # In pixels.
     word_indices: tuple[int, ...] | None = None  # The marked words of `caption.split()`.
+    token_indices: tuple[int, ...] | None = None  # The marked pieces, from a run's predictions.
 
     @classmethod
     def parse(cls, row: Row) -> Self:
@@ -50,7 +53,35 @@ class DetectorOutput:
         return cls(**values)
 
 
-class BaseDetector(Protocol):
+@dataclass(frozen=True)
+class TokenizerSpec:
+    """The tokenizer whose pieces the token metrics count."""
+
+    text_encoder: str
+    vocabulary_file: str
+    max_words: int
+
+    @classmethod
+    def from_config(cls, config: ModelConfig) -> Self:
+        return cls(config.text_encoder, config.vocabulary_file, config.max_words)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read the result of `str`."""
+        if not (match := re.fullmatch(r"(.+)/(vocab\.txt|tokenizer\.json):([1-9]\d*)", str(text))):
+            raise InputError(f"{text!r:.80} does not name a tokenizer.")
+        return cls(match[1], match[2], int(match[3]))
+
+    def __str__(self) -> str:
+        return f"{self.text_encoder}/{self.vocabulary_file}:{self.max_words}"
+
+    def build_tokenizer(self) -> CaptionTokenizer:
+        vocabulary = hub.resolve_model_file(self.text_encoder, self.vocabulary_file)
+        with hub.convert_loader_errors(self.text_encoder):
+            return CaptionTokenizer(vocabulary, self.max_words)
+
+
+class BaseDetector:
     """A source of detections: a model, or a table of its outputs.
 
     A table sets `runs_model` to False and defines `look_up_outputs`. The constructor checks the
@@ -72,8 +103,12 @@ class BaseDetector(Protocol):
         """The prefix of the directory that holds the detector's stored outputs."""
         return self.name.lower()
 
+    @property
+    def tokenizer_spec(self) -> TokenizerSpec:
+        return TokenizerSpec.from_config(self.config)
+
     def build_tokenizer(self) -> Tokenizer:
-        return build_dgm4_tokenizer(self.config)
+        return self.tokenizer_spec.build_tokenizer()
 
     def get_settings(self) -> dict[str, Any]:
         """Return all that affects the outputs, besides the image and the caption."""
@@ -92,8 +127,8 @@ class BaseDetector(Protocol):
     def load_model(self, runtime: "Runtime") -> DetectorModel:
         raise NotImplementedError
 
-    def look_up_outputs(self, records: Sequence[Record]) -> list[DetectorOutput]:
-        """Return each record's outputs, if `runs_model` is False."""
+    def look_up_outputs(self, records: Sequence[Record]) -> list[DetectorOutput | None]:
+        """Return each record's outputs or None, if `runs_model` is False."""
         return []
 
     def load_attention_model(self) -> AttentionModel | None:
@@ -103,10 +138,3 @@ class BaseDetector(Protocol):
     def get_notes(self) -> list[str]:
         """Return the notes on this detector that are shown with its results."""
         return []
-
-
-def build_dgm4_tokenizer(config: ModelConfig) -> CaptionTokenizer:
-    """Return the configured network's tokenizer. Runs with no network use it for token metrics."""
-    vocabulary = hub.resolve_model_file(config.text_encoder, config.vocabulary_file)
-    with hub.convert_loader_errors(config.text_encoder):
-        return CaptionTokenizer(vocabulary, config.max_words)

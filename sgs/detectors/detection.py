@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
@@ -31,13 +32,14 @@ class Detection:
     """A detector's result for one image and caption.
 
     score: the probability that the pair is fake.
-    types: names from `face_swap`, `face_attribute`, `text_swap` and `text_attribute`.
+    types: names from `face_swap`, `face_attribute`, `text_swap` and `text_attribute`; or a
+        mapping from such names to scores, by which mAP ranks the rows.
     box: the edited region as pixel corners (xmin, ymin, xmax, ymax), or None.
     words: the indices of the edited words in `caption.split()`.
     """
 
     score: float
-    types: Sequence[str] | None = None
+    types: Sequence[str] | Mapping[str, float] | None = None
     box: Sequence[float] | None = None
     words: Sequence[int] | None = None
 
@@ -46,7 +48,7 @@ def convert_detection(detection: Detection, caption: str, scale: Scale) -> Detec
     """Validate `detection`, whose lists may be a table's cells, and return it as logits."""
     return DetectorOutput(
         binary_logits=np.array([0, _convert_score(detection.score, scale)], np.float32),
-        type_logits=_convert_types(_parse_list(detection.types)),
+        type_logits=_convert_types(detection.types, scale),
         corners=_convert_box(_parse_list(detection.box)),
         word_indices=_convert_words(_parse_list(detection.words), len(caption.split())),
     )
@@ -98,12 +100,18 @@ def _parse_list(value: Any) -> list[Any]:
     return [item.tolist() if hasattr(item, "tolist") else item for item in value]
 
 
-def _convert_types(names: Sequence[Any]) -> Float32Array:
-    present = {str(name).lower() for name in names} - {PRISTINE}
-    if unknown := sorted(present.difference(TYPES)):
+def _convert_types(value: Any, scale: Scale) -> Float32Array:
+    """Return the type logits (4,) of a list of names, or of a mapping from names to scores."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(value.replace("'", '"'))
+    if isinstance(value, Mapping):
+        logits = {str(name).lower(): _convert_score(score, scale) for name, score in value.items()}
+    else:
+        logits = {str(name).lower(): -NEGATIVE_LOGIT for name in _parse_list(value)}
+    if unknown := sorted(logits.keys() - {PRISTINE, *TYPES}):
         raise InputError(f"unknown type {unknown[0][:40]!r}. {suggest_name(unknown[0], TYPES)}")
-    logits = [-NEGATIVE_LOGIT if name in present else NEGATIVE_LOGIT for name in TYPES]
-    return np.array(logits, np.float32)
+    return np.array([logits.get(name, NEGATIVE_LOGIT) for name in TYPES], np.float32)
 
 
 def _convert_box(values: list[Any]) -> tuple[float, ...] | None:

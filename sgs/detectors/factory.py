@@ -2,18 +2,23 @@
 
 from sgs.base.errors import InputError
 from sgs.config import EvalConfig
+from sgs.data.tables import read_table
 from sgs.detectors.base import BaseDetector
 from sgs.detectors.plugin import PluginDetector
+from sgs.detectors.predictions import PredictionsDetector, find_predicted_system
+from sgs.detectors.table import TableDetector
 from sgs.plugins import DETECTORS, find_class
 
 
 def build_detector(config: EvalConfig) -> BaseDetector | None:
-    """Return the config's base detector, or None if it is disabled.
-
-    `hammer: false` disables a built-in network, but not the user's table or class.
-    """
-    name = "table" if config.detector_table else config.detector.type
-    if not config.hammer and name in DETECTORS and not config.detector_table:
+    """Return the configured detector. `hammer: false` turns off only a built-in network."""
+    if table := config.detector_table:
+        rows = read_table(table.path, table.on)
+        system = find_predicted_system(table, rows)
+        return PredictionsDetector(config, rows, system) if system else TableDetector(config, rows)
+    if (name := config.detector.type) == "table":
+        raise InputError("The `table` detector needs `detector_table`: a file of scores.")
+    if not config.hammer and name in DETECTORS:
         return None
     if name == "hammer" and (options := config.detector.options):
         raise InputError(f"detector: unknown option {min(options)!r}. HAMMER takes none.")
@@ -21,4 +26,4 @@ def build_detector(config: EvalConfig) -> BaseDetector | None:
     if BaseDetector in cls.__mro__:
         detector: BaseDetector = cls(config)
         return detector
-    return PluginDetector(config, cls)  # type: ignore[abstract]  # It has a stage of its own.
+    return PluginDetector(config, cls)

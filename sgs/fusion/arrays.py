@@ -64,9 +64,7 @@ class Detections:
 
     @property
     def has_box(self) -> BoolArray:
-        x0, y0, x1, y1 = convert_cxcywh_to_xyxy(self.boxes).T >= NO_BOX
-        has_box: BoolArray = x0 | y0 | x1 | y1
-        return has_box
+        return find_given_boxes(self.boxes)
 
     @property
     def marked(self) -> BoolArray:
@@ -122,6 +120,13 @@ def select_pieces(rows: IndexArray, piece_counts: IndexArray) -> tuple[IndexArra
     shifts = np.cumsum(piece_counts)[rows] - np.cumsum(counts)
     pieces = np.repeat(shifts, counts) + np.arange(counts.sum())
     return pieces, np.repeat(np.arange(len(rows)), counts)
+
+
+def find_given_boxes(boxes: Float32Array) -> BoolArray:
+    """Return which boxes (N, 4) are predictions. HAMMER's "no box" is a box at the origin."""
+    x0, y0, x1, y1 = convert_cxcywh_to_xyxy(boxes).T >= NO_BOX
+    is_given: BoolArray = x0 | y0 | x1 | y1
+    return is_given
 
 
 def convert_cxcywh_to_xyxy(boxes: Float32Array) -> Float32Array:

@@ -13,8 +13,7 @@ from sgs.base.files import hash_file
 from sgs.base.store import hash_values
 from sgs.config import EvalConfig, FusionConfig
 from sgs.config.fields import CueKind
-from sgs.fusion.arrays import Evidence as Evidence
-from sgs.fusion.arrays import Float64Array
+from sgs.fusion.arrays import Evidence, Float64Array
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.logistic import LogisticModel
 from sgs.fusion.rule import FusionRule, IsolatedRule

@@ -39,7 +39,7 @@ SVG_STYLE: Any = {
 
 
 def draw_roc_curves(title: str, systems: Mapping[str, Grades]) -> Markup:
-    """Draw each system's curve, with a dot at the rates of its verdicts. Both classes must occur."""
+    """Draw each system's curve, with a dot at its verdicts' rates. Both classes must occur."""
     with _create_axes(title, "False alarms (%)", "Fakes caught (%)", height=3.9) as axes:
         axes.plot([0, 100], [0, 100], "--", color=THEME_COLOURS["muted"], linewidth=0.8)
         for system, grades in systems.items():
@@ -55,9 +55,9 @@ def draw_roc_curves(title: str, systems: Mapping[str, Grades]) -> Markup:
 
 def draw_histogram(
     title: str,
-    x_label: str,
     scores: ScoreArray,
     classes: Mapping[str, BoolArray],
+    x_label: str,
     threshold: float,
     span: tuple[float, float] | None = None,
 ) -> Markup:

@@ -11,9 +11,9 @@ import numpy as np
 from sgs.base.store import Row
 from sgs.config.fields import CueKind
 from sgs.config.fusion import TARGETS
+from sgs.data.predictions import find_provided_outputs, get_final_system
 from sgs.data.record import PRISTINE
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.evaluation.results.predictions import get_final_system
 from sgs.fusion.arrays import Float64Array
 from sgs.report.marks import (
     BOX_FIELDS,
@@ -54,19 +54,15 @@ class ExplanationContext:
 
     @classmethod
     def from_evaluation(cls, evaluation: Evaluation) -> Self:
-        detector, setting = evaluation.inference.pipeline.detector, evaluation.fusion
-        name = detector.name if detector else None
-        provides_boxes = bool(detector and "box" in detector.provided)
-        if setting is None:
-            return cls(name, provides_boxes)
+        provenance, fusion = evaluation.provenance, evaluation.provenance.fusion or {}
         return cls(
-            name,
-            provides_boxes,
-            setting.compute_threshold(),
-            dict.fromkeys(setting.kinds, 0.0) | setting.get_weights(),
-            setting.kinds,
-            setting.calibration.reference if setting.calibration else {},
-            setting.config.targets,
+            provenance.detector,
+            "box" in find_provided_outputs(evaluation.columns, "hammer"),
+            fusion.get("threshold"),
+            fusion.get("weights", {}),
+            fusion.get("kinds", HEAD_CUES),
+            evaluation.reference,
+            provenance.config.get("fusion", {}).get("targets", TARGETS),
         )
 
     @property

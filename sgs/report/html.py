@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import orjson
+from markupsafe import Markup
 
 from sgs.base.files import write_text
-from sgs.evaluation.ablation.grid import export_setting
 from sgs.evaluation.metrics.paired import CONFIDENCE, Comparison
 from sgs.evaluation.metrics.specs import HEADINGS, SUMMARY_HEADINGS
+from sgs.evaluation.metrics.values import Metrics, compute_auc
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.evaluation.results.summary import get_outlets
+from sgs.fusion.arrays import BoolArray
 from sgs.report import charts, tables, terminal
 from sgs.report.explanation import PROBABILITY_THRESHOLD
 from sgs.report.gallery import build_gallery
@@ -38,10 +39,11 @@ def write_report(
 ) -> None:
     """`summary` is from `summarize_evaluation`. An ablation adds its `study` and PNG `plots`."""
     template = get_environment().get_template("report.html")
+    names = terminal.get_system_names(summary)
     page = template.render(
         version=VERSION,
         summary=summary,
-        names=terminal.get_system_names(summary),
+        names=names,
         systems=list(evaluation.grades),
         sections=terminal.group_summary_metrics(summary),
         headings=HEADINGS | SUMMARY_HEADINGS,
@@ -49,10 +51,11 @@ def write_report(
         definitions=DEFINITIONS,
         max_slices=MAX_SLICES,
         paired=_get_fused_comparison(evaluation, study),
-        rocs=_build_roc_charts(evaluation),
-        histograms=_build_histograms(evaluation),
-        gallery=build_gallery(evaluation, get_outlets(evaluation)),
-        setting=evaluation.fusion and export_setting(evaluation.fusion),
+        rocs=_draw_roc_charts(evaluation),
+        histograms=_draw_histograms(evaluation, names),
+        histogram_classes=list(_group_histogram_rows(evaluation)),
+        gallery=build_gallery(evaluation),
+        setting=summary["fusion"] and _describe_fusion(summary),
         study=study,
         study_keys=study and tables.select_defined_metrics(study.results),
         study_tables=study and _build_study_tables(study),
@@ -82,44 +85,56 @@ def _group_metrics_by_change(result: Comparison) -> dict[str, list[str]]:
 
 
 def _get_fused_comparison(evaluation: Evaluation, study: "Study | None") -> Comparison | None:
-    if not (evaluation.labels.known.any() and {"hammer", "fused"} <= evaluation.grades.keys()):
+    if not (evaluation.is_graded.any() and {"hammer", "fused"} <= evaluation.grades.keys()):
         return None
     return (study.results if study else evaluation.comparisons)[-1]
 
 
-def _build_roc_charts(evaluation: Evaluation) -> dict[str, list[charts.Curve]]:
-    labels = evaluation.labels
-    views = {"All fakes against pristine": labels.known}
-    if (labels.known & labels.fake & ~labels.scene).any():
-        views["Scene mismatches against pristine"] = labels.known & (labels.scene | ~labels.fake)
-    curves_by_title = {
-        title: charts.build_roc_curves(
-            {name: g.select(rows) for name, g in evaluation.grades.items()}
-        )
-        for title, rows in views.items()
-    }
-    return {title: curves for title, curves in curves_by_title.items() if curves}
+def _draw_roc_charts(evaluation: Evaluation) -> dict[str, tuple[Markup, Metrics]]:
+    """Return each chart and its systems' AUCs, by title. A chart needs rows of both classes."""
+    labels, is_graded = evaluation.grades[evaluation.final_system], evaluation.is_graded
+    views = {"All fakes against pristine": is_graded}
+    if (is_graded & labels.fake & ~labels.scene).any():
+        views["Scene mismatches against pristine"] = is_graded & (labels.scene | ~labels.fake)
+    drawn = {}
+    for title, rows in views.items():
+        systems = {name: grades.select(rows) for name, grades in evaluation.grades.items()}
+        areas = {name: compute_auc(grades.scores, grades.fake) for name, grades in systems.items()}
+        if None not in areas.values():
+            drawn[title] = charts.draw_roc_curves(title, systems), areas
+    return drawn
 
 
-def _build_histograms(evaluation: Evaluation) -> dict[str, charts.Histogram]:
-    labels, setting, fused = evaluation.labels, evaluation.fusion, evaluation.fused
-    scored = np.array([image is not None for image in evaluation.inference.images])
+def _group_histogram_rows(evaluation: Evaluation) -> dict[str, BoolArray]:
+    """Return the rows of each class that occurs, by its CSS class."""
+    labels, is_graded = evaluation.grades[evaluation.final_system], evaluation.is_graded
     classes = {
-        "Pristine": labels.known & ~labels.fake,
-        "Face or text edit": labels.known & labels.fake & ~labels.scene,
-        "Scene mismatch": labels.known & labels.scene,
-        "Unlabelled": scored & ~labels.known,
+        "pristine": is_graded & ~labels.fake,
+        "face-or-text-edit": is_graded & labels.fake & ~labels.scene,
+        "scene-mismatch": is_graded & labels.scene,
+        "unlabelled": evaluation.is_scored & ~is_graded,
     }
-    histograms = {}
-    for name, grades in evaluation.grades.items():
-        detections = {"hammer": evaluation.base, "fused": fused and fused.detections}.get(name)
-        scores = np.where(scored, (detections or grades).scores, np.nan)
-        scale: tuple[float, tuple[float, float] | None] = PROBABILITY_THRESHOLD, (0, 1)
-        if setting and name == "scene":
-            scale = setting.compute_threshold(), None
-        if histogram := charts.build_histogram(scores, classes, *scale):
-            histograms[name] = histogram
+    return {name: rows for name, rows in classes.items() if rows.any()}
+
+
+def _draw_histograms(evaluation: Evaluation, names: Mapping[str, str]) -> dict[str, Markup]:
+    classes, histograms = _group_histogram_rows(evaluation), {}
+    for system in evaluation.grades:
+        scores = np.array(evaluation.columns[f"{system}_score"], dtype=float)
+        axis: tuple[str, float, tuple[float, float] | None]
+        axis = "Probability of a fake", PROBABILITY_THRESHOLD, (0, 1)
+        if system == "scene" and (fusion := evaluation.provenance.fusion):
+            axis = "Scene score", fusion["threshold"], None
+        if np.isfinite(scores).any():
+            histograms[system] = charts.draw_histogram(names[system], scores, classes, *axis)
     return histograms
+
+
+def _describe_fusion(summary: Mapping[str, Any]) -> str:
+    """List the `fusion` keys that are set, with the weights and the rate that are in force."""
+    in_force = {key: summary["fusion"][key] for key in ("weights", "false_alarm_rate")}
+    keys = {**summary["config"]["fusion"], **in_force, "rule_file": None}
+    return tables.describe_setting({key: value for key, value in keys.items() if value is not None})
 
 
 def _format_provenance(summary: Mapping[str, Any]) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sgs.base.store import Row
-from sgs.evaluation.results.predictions import get_final_system
+from sgs.data.predictions import get_final_system
+from sgs.data.record import Record
 
 BOX_FIELDS = {
     "hammer": "hammer_box",
@@ -46,8 +47,16 @@ def list_word_marks(row: Row) -> list[WordMark]:
     """Return every word of the caption. The scene owns only words that reach the final verdict."""
     final = set() if row["error"] else get_word_indices(row, get_final_system(row))
     detector = get_word_indices(row, "hammer")
+    record = Record(
+        0,
+        "",
+        "",
+        dataset=row.get("dataset", "custom"),
+        fake_cls=row["fake_cls"],
+        word_positions=row["fake_text_pos"],
+    )
     indices = {
-        "truth": set(row["fake_text_pos"] or ()),
+        "truth": set(record.edited_word_indices or ()),
         "hammer": detector,
         "scene": (final & get_word_indices(row, "scene")) | (final - detector),
     }

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sgs.evaluation.results.evaluation import Evaluation
 from sgs.fusion.arrays import BoolArray
 
 DEFINITIONS = {
@@ -17,32 +18,27 @@ DEFINITIONS = {
 }
 
 
-def classify_outcomes(
-    *,
-    is_fake: BoolArray,
-    is_labelled: BoolArray,
-    has_error: BoolArray,
-    flags: BoolArray,
-    detector_flags: BoolArray | None,
-) -> dict[str, BoolArray]:
-    """Return the rows of each outcome. `detector_flags` is None unless `flags` are fused ones.
+def classify_outcomes(evaluation: Evaluation) -> dict[str, BoolArray]:
+    """Return the rows of each outcome in DEFINITIONS.
 
     A row that is Broken or Still wrong is also Missed or a False alarm; no others overlap.
     """
-    is_right = flags == is_fake
-    was_right = is_right if detector_flags is None else detector_flags == is_fake
+    grades, final = evaluation.grades, evaluation.grades[evaluation.final_system]
+    is_fused = {"hammer", "fused"} <= grades.keys()
+    is_fake, is_right = final.fake, final.flags == final.fake
+    was_right = grades["hammer"].flags == is_fake if is_fused else is_right
     labelled = {
         "Fixed": is_right & ~was_right,
         "Broken": was_right & ~is_right,
-        "Still wrong": ~is_right & ~was_right & np.bool_(detector_flags is not None),
+        "Still wrong": ~is_right & ~was_right & np.bool_(is_fused),
         "Missed": ~is_right & is_fake,
         "False alarm": ~is_right & ~is_fake,
         "Right": is_right & was_right,
     }
-    is_unlabelled = ~is_labelled & ~has_error
+    is_unlabelled = evaluation.is_scored & ~evaluation.is_graded
     return {
-        **{name: rows & is_labelled & ~has_error for name, rows in labelled.items()},
-        "Flagged": is_unlabelled & flags,
-        "Not flagged": is_unlabelled & ~flags,
-        "Error": has_error,
+        **{name: rows & evaluation.is_graded for name, rows in labelled.items()},
+        "Flagged": is_unlabelled & final.flags,
+        "Not flagged": is_unlabelled & ~final.flags,
+        "Error": ~evaluation.is_scored,
     }

@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from rich import box
@@ -16,12 +17,16 @@ from rich.text import Text
 
 from sgs.base.files import write_text
 from sgs.base.text import escape_controls
+from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.plugin_stages import ScorerStage
+from sgs.evaluation.inference.run import Inference
+from sgs.evaluation.metrics.curves import ScoreArray
 from sgs.evaluation.metrics.grades import grade_detections
 from sgs.evaluation.metrics.values import compute_auc, compute_mean_percent, compute_metrics
 from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.fusion.arrays import BoolArray, Float64Array
+from sgs.fusion.fuse import fuse_outputs
 from sgs.report.paper_forms import (
     ACC_F1,
     BASELINES,
@@ -47,11 +52,12 @@ class _Rows:
     """The run's scene mismatches and pristine photos."""
 
     def __init__(self, evaluation: Evaluation) -> None:
-        labels = evaluation.labels
+        labels, is_graded = evaluation.grades[evaluation.final_system], evaluation.is_graded
         self.evaluation = evaluation
-        self.scene, self.pristine = labels.known & labels.scene, labels.known & ~labels.fake
-        sets = {item.record.dataset for item in evaluation.items if self.scene[item.row]}
-        self.dgm4plus = sets == {"dgm4plus"}
+        self.scene, self.pristine = is_graded & labels.scene, is_graded & ~labels.fake
+        self.dgm4plus = {r.dataset for r in compress(evaluation.records, self.scene)} == {
+            "dgm4plus"
+        }
 
     def build_table(
         self,
@@ -63,7 +69,7 @@ class _Rows:
         columns += TWO_CLASS if self.pristine.any() else ()
         return PaperTable(title, columns, rows, published if self.dgm4plus else {})
 
-    def compute_detection_metrics(self, scores: Float64Array, flags: BoolArray) -> Figures:
+    def compute_detection_metrics(self, scores: ScoreArray, flags: BoolArray) -> Figures:
         both, recall = self.scene | self.pristine, float(flags[self.scene].mean())
         return {
             "n": int(self.scene.sum()),
@@ -76,40 +82,39 @@ class _Rows:
         }
 
 
-def build_paper_tables(evaluation: Evaluation) -> list[PaperTable]:
+def build_paper_tables(evaluation: Evaluation, inference: Inference) -> list[PaperTable]:
     """Return Tables 1 to 5 and one for the run's scene score, or none without scene mismatches."""
     rows = _Rows(evaluation)
     if not rows.scene.any():
         return []
     tables = [
-        rows.build_table(b.title, b.columns, dict(_build_scorer_rows(rows, kind)), b.published)
+        rows.build_table(b.title, b.columns, figures, b.published)
         for kind, b in BASELINES.items()
+        for figures in [dict(_build_scorer_rows(rows, inference.pipeline, kind))]
     ]
     title = "Table 5. The detector, by HAMMER's conventions"
     published = {"HAMMER (released)": PUBLISHED_HAMMER}
-    tables.append(
-        rows.build_table(title, HAMMER_COLUMNS, dict(_build_detector_rows(rows)), published)
-    )
-    if (scene := evaluation.scene) and evaluation.fusion:
-        name = " + ".join(evaluation.fusion.get_weights()) or "no weighted cue"
-        figures = {name: rows.compute_detection_metrics(scene.scene_scores, scene.scene_flags)}
+    figures = dict(_build_detector_rows(rows, inference))
+    tables.append(rows.build_table(title, HAMMER_COLUMNS, figures, published))
+    if (scene := evaluation.grades.get("scene")) and (setting := inference.pipeline.fusion):
+        name = " + ".join(setting.get_weights()) or "no weighted cue"
+        figures = {name: rows.compute_detection_metrics(scene.scores, scene.flags)}
         columns = (("% flagged", "{flagged:.1f}"), ACC_F1)
         tables.append(rows.build_table("Beside them: this run's scene score", columns, figures, {}))
     return tables
 
 
-def _build_scorer_rows(rows: _Rows, kind: str) -> Iterator[tuple[str, Figures]]:
+def _build_scorer_rows(rows: _Rows, pipeline: Pipeline, kind: str) -> Iterator[tuple[str, Figures]]:
     evaluation, baseline = rows.evaluation, BASELINES[kind]
-    for stage in evaluation.inference.pipeline.scorers:
+    for stage in pipeline.scorers:
         if not isinstance(stage, ScorerStage) or stage.plugin.type != kind:
             continue
-        details = map(evaluation.inference.get_details, evaluation.items)
-        values = np.array([row.get(f"{stage.label}_{baseline.detail}") for row in details], float)
+        details = evaluation.columns.get(f"{stage.label}_{baseline.detail}")
+        values = np.array(details or [None] * len(rows.scene), dtype=float)
         known = values[rows.scene & ~np.isnan(values)]
         spread = _compute_statistics(known) if len(known) else {}
-        assert evaluation.outputs.scene is not None
         flags = baseline.flags(values, spread.get("median", np.inf))
-        figures = rows.compute_detection_metrics(evaluation.outputs.scene.cues[stage.label], flags)
+        figures = rows.compute_detection_metrics(evaluation.cues[stage.label], flags)
         yield f"{stage.label}: {' + '.join(stage.plugin.models)}", {**spread, **figures}
 
 
@@ -121,7 +126,7 @@ def _compute_statistics(values: Float64Array) -> dict[str, float]:
     }
 
 
-def _build_detector_rows(rows: _Rows) -> Iterator[tuple[str, Figures]]:
+def _build_detector_rows(rows: _Rows, inference: Inference) -> Iterator[tuple[str, Figures]]:
     evaluation = rows.evaluation
     # The original takes an unannotated box for "no box", and counts the tokenizer's words.
     items = [
@@ -131,24 +136,23 @@ def _build_detector_rows(rows: _Rows) -> Iterator[tuple[str, Figures]]:
                 r, dataset="dgm4", box=r.box or (), word_positions=r.word_positions or ()
             ),
         )
-        for item in evaluation.items
+        for item in inference.items
         for r in [item.record]
     ]
-    labels = evaluation.build_labels(items)
-    base = (detector := evaluation.inference.pipeline.detector) and detector.name
-    fused = evaluation.fused and evaluation.fused.detections
-    for name, found in ((str(base), evaluation.base), (f"{base} + SGS", fused)):
+    labels, outputs = replace(inference, items=items).labels, inference.outputs
+    base, setting = evaluation.provenance.detector, inference.pipeline.fusion
+    alone = outputs.base if "hammer" in evaluation.grades else None
+    fused = fuse_outputs(outputs, setting).detections if setting and outputs.base else None
+    for name, found in ((str(base), alone), (f"{base} + SGS", fused)):
         if found:
             metrics = compute_metrics(grade_detections(found, labels).select(rows.scene))
-            detection = rows.compute_detection_metrics(
-                found.ranking_scores.astype(np.float64), found.flags
-            )
+            detection = rows.compute_detection_metrics(found.ranking_scores, found.flags)
             yield name, {**{key: metrics[key] for key in PUBLISHED_HAMMER}, **detection}
 
 
-def write_tables(evaluation: Evaluation, directory: RunDirectory) -> None:
+def write_tables(evaluation: Evaluation, inference: Inference, directory: RunDirectory) -> None:
     """Print the tables, and save them as text and as JSON."""
-    tables = build_paper_tables(evaluation)
+    tables = build_paper_tables(evaluation, inference)
     notes = _build_notes(_Rows(evaluation), tables)
     # Wide enough that no figure is ever wrapped or truncated.
     output = create_console()

@@ -29,7 +29,6 @@ def get_environment() -> Environment:
         change=tables.classify_change,
         class_name=format_class,
         count="{:,}".format,
-        describe=tables.describe_setting,
         statistics=tables.describe_statistics,
         matched_recall=tables.describe_matched_recall,
         metric=terminal.format_metric,

@@ -20,7 +20,7 @@ from sgs.base.progress import show_progress_bar
 from sgs.base.store import hash_values
 from sgs.evaluation.inference.batches import decode_batches
 from sgs.evaluation.inference.items import Item
-from sgs.evaluation.metrics.labels import normalize_target_box
+from sgs.evaluation.inference.labels import normalize_target_box
 from sgs.runtime.device import Runtime
 from sgs.training.samples import Samples
 

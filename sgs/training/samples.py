@@ -18,7 +18,7 @@ from hammer.objective import TrainingBatch
 from sgs.base.errors import InputError
 from sgs.data.images import decode_record_image
 from sgs.evaluation.inference.items import Item
-from sgs.evaluation.metrics.labels import build_labels, get_piece_labels, normalize_target_box
+from sgs.evaluation.inference.labels import build_labels, get_piece_labels, normalize_target_box
 from sgs.fusion.arrays import BoolArray
 
 STRENGTH = 1.36

@@ -25,7 +25,7 @@ def golden(reference):
 
 
 @pytest.fixture(scope="module")
-def evaluations(reference, fixture_records, device, tmp_path_factory):
+def inferences(reference, fixture_records, device, tmp_path_factory):
     """The runs with `batched` off and on. They share one model, and its backbone's outputs."""
     weights = runpy.run_path(str(reference / "cscl/make_checkpoint.py"))["make_state_dict"](0)
     path = tmp_path_factory.mktemp("cscl") / "checkpoint.pth"
@@ -48,7 +48,7 @@ def evaluations(reference, fixture_records, device, tmp_path_factory):
             records, pipeline = check_inputs(EvalConfig(detector=detector, **keys))
             inference = run_inference(pipeline.create_items(records), pipeline, show_progress=False)
             pipeline.models.clear()
-            found[batched] = Evaluation(inference, pipeline.config, None)
+            found[batched] = inference
     return found
 
 
@@ -80,17 +80,17 @@ def test_keys_match_the_original(reference, export_weights):
     assert shapes == {key: shape for key, shape, _, used in rows if used == "yes"}
 
 
-def test_tokens_and_labels(evaluations, golden):
-    labels = evaluations[False].labels
-    for item, expected in zip(evaluations[False].items, golden["records"], strict=True):
+def test_tokens_and_labels(inferences, golden):
+    labels = inferences[False].labels
+    for item, expected in zip(inferences[False].items, golden["records"], strict=True):
         assert item.caption.ids.tolist() == expected["input_ids"]
         assert item.caption.tokenizer_words.tolist() == expected["word_ids"]
         assert labels.pieces[labels.piece_rows == item.row].tolist() == expected["token_labels"]
 
 
 @pytest.mark.parametrize("batched", [False, True])
-def test_outputs_and_metrics(evaluations, golden, batched):
-    outputs = evaluations[batched].outputs.base
+def test_outputs_and_metrics(inferences, golden, batched):
+    outputs = inferences[batched].outputs.base
     records = [record["batched"] if batched else record for record in golden["records"]]
     found = {
         "binary_logits": outputs.binary_logits,
@@ -101,6 +101,7 @@ def test_outputs_and_metrics(evaluations, golden, batched):
     for name, values in found.items():
         expected = np.concatenate([record[name] for record in records])
         np.testing.assert_allclose(values.ravel(), expected, atol=TOLERANCE, rtol=0, err_msg=name)
-    metrics = compute_metrics(evaluations[batched].grades["hammer"])
+    evaluation = Evaluation.build(inferences[batched], inferences[batched].pipeline.config, None)
+    metrics = compute_metrics(evaluation.grades["hammer"])
     for name, expected in (golden["batched"] if batched else golden)["metrics_raw"].items():
         assert metrics[name] / 100 == pytest.approx(expected, abs=1e-6), name

@@ -15,6 +15,7 @@ from sgs.data.dgm4plus import describe_class_counts
 from sgs.data.groups import assign_record_groups
 from sgs.data.records import read_records
 from sgs.evaluation.results.challenge import assign_submission_ids, predict_answer
+from sgs.report.marks import list_word_marks
 
 ORIGIN_FILE = "origin/donedata/DGM4AI_Origin.json"
 CAPTION = "A judge speaks at a glass reef, looks worried."
@@ -145,3 +146,15 @@ def test_only_repeated_ids_are_renamed():
     pairs = [(7, "a.jpg"), (1, "x/a.jpg"), (1, "x\\b.jpg"), (2, "c.jpg"), (2, "c.jpg")]
     rows = [{"id": row_id, "image": image} for row_id, image in pairs]
     assert assign_submission_ids(rows) == ["7", "1_a", "1_b", "2_c_3", "2_c_4"]
+
+
+def test_token_metrics_use_the_edited_words(root, tmp_path, run_test):
+    answers = [
+        {"row": index, "score": 0.9, "words": EDITED_WORDS[row["fake_cls"]]}
+        for index, row in enumerate(ROWS)
+    ]
+    (tmp_path / "answers.json").write_text(json.dumps(answers))
+    run = run_test(val_file=root, detector_table=tmp_path / "answers.json")
+    assert run.metrics["hammer"]["F1_tok"] == 100
+    marks = list_word_marks(run.rows[4])
+    assert [mark.text for mark in marks if "truth" in mark.owners] == ["looks", "worried."]

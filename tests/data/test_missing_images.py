@@ -34,6 +34,7 @@ def test_metrics_are_equal_with_no_images_and_with_some(run_test, keys, tmp_path
         runs.append(run_test(name=name, **keys))
     assert [run.metrics["rows"]["without_image"] for run in runs] == [4, 3, 1, 0]
     assert "4 rows have no image file" in " ".join(runs[0].metrics["notes"])
+    assert [row["width"] for row in runs[1].rows] == [None, None, 64, None]
     for run in runs:
         assert run.status == 0
         assert run.metrics["hammer"]["IOU_score"] == pytest.approx(100 * (1 + 0 + 0.8 + 0) / 4)

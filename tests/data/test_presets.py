@@ -204,3 +204,8 @@ def test_a_numeric_label_column_gets_a_hint(write_file, capsys):
     path = write_file("a.csv", "image,text,label\na.jpg,One,0\na.jpg,Two,1\n", ["a.jpg"])
     assert [record.fake_cls for record in read_entry(path)] == [None, None]
     assert "val_file.labels={0: real, 1: fake}" in capsys.readouterr().err
+
+
+def test_a_template_needs_no_yaml_quotes_in_an_override():
+    config = parse_config(DataConfig, {"val_file": "a.tsv"}, ["val_file.columns.image={id}.jpg"])
+    assert config.val_file[0].columns == {"image": "{id}.jpg"}

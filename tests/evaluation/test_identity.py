@@ -20,7 +20,7 @@ from sgs.config import DataConfig, EvalConfig, parse_config
 from sgs.config.head import HeadConfig
 from sgs.data.groups import assign_groups
 from sgs.data.records import read_records
-from sgs.evaluation.results.evaluation import evaluate_config
+from sgs.evaluation.results.evaluation import check_inputs, evaluate_config, infer_records
 from sgs.fusion.calibration import Calibration
 
 SCORES = [0.7, 0.8, 0.2, 0.3, 0.95, 0.85]
@@ -159,11 +159,14 @@ def test_the_default_run_name_covers_the_content_of_each_input(tmp_path, tiny):
     keys = {**tiny, **get_cue_keys(table), "val_file": data, "checkpoint": checkpoint}
     keys["fusion"] = {"calibration": calibration}
     hashes = [
-        evaluate_config(parse_config(EvalConfig, keys), tmp_path).input_hash for _ in range(2)
+        evaluate_config(parse_config(EvalConfig, keys), tmp_path).provenance.hashes["inputs"]
+        for _ in range(2)
     ]
     for path in (checkpoint, table, calibration, data, tmp_path / "img0.png"):
         path.write_bytes(path.read_bytes() + b"\n")
-        hashes.append(evaluate_config(parse_config(EvalConfig, keys), tmp_path).input_hash)
+        hashes.append(
+            evaluate_config(parse_config(EvalConfig, keys), tmp_path).provenance.hashes["inputs"]
+        )
     assert hashes[0] == hashes[1] and len(set(hashes)) == 6
 
 
@@ -195,7 +198,7 @@ def test_only_converted_images_get_new_store_keys(tmp_path, tiny):
     data = write_records(tmp_path, ["orig"] * 3)
     Image.new("RGBA", (2, 2)).save(tmp_path / "img1.png")
     Image.new("I;16", (2, 2)).save(tmp_path / "img2.png")
-    items = evaluate_config(EvalConfig(**tiny, val_file=data)).items
+    items = infer_records(*check_inputs(EvalConfig(**tiny, val_file=data))).items
     plain_keys = [item.image_key == hash_values(item.image_sha256, False) for item in items]
     assert plain_keys == [True, False, False]
 

@@ -212,11 +212,12 @@ def test_rows_that_would_distort_the_metrics_are_errors(run_test, tiny, data, ph
 
 def test_word_labels_follow_the_data_set_s_convention(tiny, data):
     from sgs.config import EvalConfig
-    from sgs.evaluation.results.evaluation import evaluate_config
+    from sgs.evaluation.results.evaluation import check_inputs, infer_records
 
     edit_record(data, 0, text="a well-known man wins", fake_cls="text_swap", fake_text_pos=[3])
     for dataset, marked in (("dgm4", 3), ("custom", 4)):
-        labels = evaluate_config(EvalConfig(**tiny, val_file=data, dataset=dataset, limit=1)).labels
+        config = EvalConfig(**tiny, val_file=data, dataset=dataset, limit=1)
+        labels = infer_records(*check_inputs(config)).labels
         assert np.flatnonzero(labels.pieces).tolist() == [marked]
 
 

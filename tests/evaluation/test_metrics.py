@@ -5,9 +5,9 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from hammer.config import TYPES
+from sgs.evaluation.inference.labels import Labels
 from sgs.evaluation.metrics.curves import PrecisionRanking
 from sgs.evaluation.metrics.grades import grade_detections
-from sgs.evaluation.metrics.labels import Labels
 from sgs.evaluation.metrics.values import compute_auc, compute_metrics
 from sgs.fusion.arrays import Detections
 

@@ -3,12 +3,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sgs.config import ModelConfig
-from sgs.detectors.base import build_dgm4_tokenizer
+from sgs.detectors.base import TokenizerSpec
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return build_dgm4_tokenizer(ModelConfig())
+    return TokenizerSpec.from_config(ModelConfig()).build_tokenizer()
 
 
 def test_pieces_map_to_whitespace_words(tokenizer):

@@ -14,22 +14,21 @@ from hammer.images import normalize_pixels, resize_image
 from sgs.config import EvalConfig
 from sgs.data.images import decode_record_image
 from sgs.evaluation.metrics.values import compute_metrics
-from sgs.evaluation.results.evaluation import evaluate_config
+from sgs.evaluation.results.inference import Evaluation, check_inputs, infer_records
 from sgs.evaluation.results.run_directory import format_result_line
 
 TOLERANCE = 2e-5
 
 
 @pytest.fixture(scope="module")
-def evaluation(fixture_records, full_checkpoint, device):
-    return evaluate_config(
-        EvalConfig(val_file=fixture_records, checkpoint=full_checkpoint, device=device)
-    )
+def inference(fixture_records, full_checkpoint, device):
+    config = EvalConfig(val_file=fixture_records, checkpoint=full_checkpoint, device=device)
+    return infer_records(*check_inputs(config))
 
 
-def test_inputs_and_labels(evaluation, golden):
-    labels = evaluation.labels
-    for item, expected in zip(evaluation.items, golden["records"], strict=True):
+def test_inputs_and_labels(inference, golden):
+    labels = inference.labels
+    for item, expected in zip(inference.items, golden["records"], strict=True):
         pixels = resize_image(decode_record_image(item.record).image, 256)
         assert hashlib.sha256(pixels).hexdigest() == expected["image"]["resized_sha256"]
         assert clean_caption(item.record.text, 50) == expected["caption"]
@@ -43,13 +42,14 @@ def test_inputs_and_labels(evaluation, golden):
     ("ours", "theirs"),
     [("binary_logits",) * 2, ("type_logits",) * 2, ("boxes", "box"), ("token_logits",) * 2],
 )
-def test_outputs_of_the_test_loop(evaluation, golden, ours, theirs):
+def test_outputs_of_the_test_loop(inference, golden, ours, theirs):
     expected = np.concatenate([np.ravel(record[theirs]) for record in golden["records"]])
-    found = getattr(evaluation.outputs.base, ours).ravel()
+    found = getattr(inference.outputs.base, ours).ravel()
     np.testing.assert_allclose(found, expected, atol=TOLERANCE, rtol=0)
 
 
-def test_metrics_and_result_line(evaluation, golden):
+def test_metrics_and_result_line(inference, golden):
+    evaluation = Evaluation.build(inference, inference.pipeline.config, None)
     metrics = compute_metrics(evaluation.grades["hammer"])
     for name, expected in golden["metrics_raw"].items():
         assert metrics[name] / 100 == pytest.approx(expected, abs=1e-6), name
@@ -58,9 +58,9 @@ def test_metrics_and_result_line(evaluation, golden):
 
 
 @torch.no_grad()
-def test_intermediate_features(evaluation, golden, full_checkpoint):
+def test_intermediate_features(inference, golden, full_checkpoint):
     model = load_hammer(full_checkpoint, HammerConfig())
-    items, records = evaluation.items[:2], golden["records"][:2]
+    items, records = inference.items[:2], golden["records"][:2]
     pixels = np.stack([resize_image(decode_record_image(item.record).image, 256) for item in items])
     ids, mask = map(torch.from_numpy, pad_captions([item.caption for item in items]))
     image = model.image_encoder(normalize_pixels(torch.from_numpy(pixels)))
@@ -76,8 +76,8 @@ def test_intermediate_features(evaluation, golden, full_checkpoint):
         np.testing.assert_allclose(values[:, :8], expected, atol=TOLERANCE, rtol=0)
 
 
-def test_fast_precision_approximates_exact(evaluation):
-    config = evaluation.config.model_copy(update={"precision": "fast", "limit": 4})
-    fast, exact = evaluate_config(config).outputs.base, evaluation.outputs.base
+def test_fast_precision_approximates_exact(inference):
+    config = inference.pipeline.config.model_copy(update={"precision": "fast", "limit": 4})
+    fast, exact = infer_records(*check_inputs(config)).outputs.base, inference.outputs.base
     np.testing.assert_allclose(fast.binary_logits, exact.binary_logits[:4], atol=0.15)
     np.testing.assert_allclose(fast.boxes, exact.boxes[:4], atol=0.02)

@@ -17,7 +17,7 @@ from hammer.objective import Objective, ObjectiveConfig
 from hammer.training_state import export_original_state, load_original_state
 from sgs.config import DataConfig, ModelConfig
 from sgs.data.records import read_records
-from sgs.detectors.base import build_dgm4_tokenizer
+from sgs.detectors.base import TokenizerSpec
 from sgs.evaluation.inference.items import create_items
 from sgs.training.samples import Samples
 
@@ -52,7 +52,12 @@ def test_losses_gradients_and_queues_match_the_original(
     weights = torch.load(full_checkpoint, mmap=True)["model"]
     assert load_original_state(objective, weights, full_checkpoint) == []
     records = read_records(DataConfig(val_file=[fixture_records]))
-    samples = Samples(create_items(records, build_dgm4_tokenizer(ModelConfig())), 256, 50, False)
+    samples = Samples(
+        create_items(records, TokenizerSpec.from_config(ModelConfig()).build_tokenizer()),
+        256,
+        50,
+        False,
+    )
     batch = samples.move_to_device(samples[expected["record_indices"]], torch.device("cpu"))
     case, without_momentum = expected["cases"]
     tokens = []

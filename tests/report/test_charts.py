@@ -26,7 +26,7 @@ def read_points(svg, css_class):
 )
 def test_a_histogram_holds_every_row_and_the_threshold_at_any_scale(scores, threshold):
     classes = {"all": np.ones(2, dtype=bool), "first": np.array([True, False])}
-    svg = draw_histogram("Title", "Score", np.array(scores, dtype=float), classes, threshold)
+    svg = draw_histogram("Title", np.array(scores, dtype=float), classes, "Score", threshold)
     (x, y), (_, first_y) = read_points(svg, "all").T, read_points(svg, "first").T
     # The class of one row has one bin, whose height is 100%.
     area = np.trapezoid(y.max() - y, x) / np.ptp(first_y) / np.ptp(x) * BIN_COUNT

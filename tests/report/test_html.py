@@ -11,8 +11,8 @@ from sklearn.metrics import auc
 from sgs.cli import main
 from sgs.config import EvalConfig, parse_config
 from sgs.evaluation.results.evaluation import check_inputs, evaluate_config, evaluate_records
-from sgs.evaluation.results.predictions import build_prediction_rows
-from sgs.evaluation.results.summary import DGM4_TEST_ROWS, summarize_evaluation
+from sgs.evaluation.results.provenance import DGM4_TEST_ROWS
+from sgs.evaluation.results.summary import summarize_evaluation
 from sgs.report.gallery import MAX_CARDS, THUMBNAIL_SIZE
 from sgs.report.html import write_report
 from sgs.report.terminal import print_summary
@@ -25,7 +25,7 @@ def build_report(directory, keys, name="report.html"):
     evaluation = evaluate_config(config, directory / "results")
     summary = summarize_evaluation(evaluation)
     write_report(directory / name, evaluation, summary)
-    return directory / name, summary, list(build_prediction_rows(evaluation))
+    return directory / name, summary, list(evaluation.generate_rows())
 
 
 @pytest.fixture(scope="module")
@@ -226,7 +226,7 @@ def test_a_report_of_dgm4s_size(browser, simulation):
     write_report(path := directory / "large.html", evaluation, summarize_evaluation(evaluation))
     browser.open_page(path)
     assert len(get_visible_rows(browser)) == MAX_CARDS and path.stat().st_size < 15e6
-    flags, is_fake = evaluation.grades["fused"].flags, evaluation.labels.fake
+    flags, is_fake = evaluation.grades["fused"].flags, evaluation.grades["fused"].fake
     browser.click_element("[value=Missed]")
     indices = get_visible_rows(browser)
     assert is_fake[indices].all() and not flags[indices].any()

@@ -10,7 +10,7 @@ from PIL import Image
 
 import sgs
 from sgs.cli import main
-from sgs.report.stored_run import StoredRun
+from sgs.evaluation.results.evaluation import Evaluation
 
 SCORER = """
 from sgs.scoring.base import Scores
@@ -44,7 +44,7 @@ def test_a_figure_has_its_rows_boxes_captions_scores_and_legend_as_text(run, tmp
     frame = sgs.load_run(run).dropna(subset=["hammer_box", "fake_image_box", "subject_box"])
     rows, path = frame.head(2), tmp_path / "a.svg"
     assert plot_samples(run, path, "--rows", ",".join(map(str, rows.row))) == 0
-    text, threshold = read_svg_text(path), StoredRun.load(run).metrics["fusion"]["threshold"]
+    text, threshold = read_svg_text(path), Evaluation.load(run).provenance.fusion["threshold"]
     for row in rows.itertuples():
         assert row.text in text and f"HAMMER score {row.hammer_score:.3f}" in text
         assert re.search(rf"Scene score {row.scene_score:.2f} [>≤] {threshold:.2f}", text)
@@ -72,7 +72,8 @@ def test_rows_are_selected_by_outcome(run, tmp_path, capsys):
 
 def test_an_older_run_without_hashes_or_stored_masks_is_drawn(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "results/copy")
-    rows = [{**row, "image_sha256": None, "dataset": None} for row in StoredRun.load(run).rows]
+    rows = Evaluation.load(run).generate_rows()
+    rows = [{**row, "image_sha256": None, "dataset": None} for row in rows]
     path = next(copy.glob("evaluation/predictions_*"))
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     index = next(row["row"] for row in rows if row["subject_box"])

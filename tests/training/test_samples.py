@@ -6,13 +6,18 @@ from PIL import Image
 from hammer.losses import IGNORED
 from sgs.config import ModelConfig
 from sgs.data.record import Record
-from sgs.detectors.base import build_dgm4_tokenizer
+from sgs.detectors.base import TokenizerSpec
 from sgs.evaluation.inference.items import create_items
 from sgs.training.samples import OPERATIONS, Samples
 
 
 def build_samples(*records):
-    return Samples(create_items(records, build_dgm4_tokenizer(ModelConfig())), 32, 50, augment=True)
+    return Samples(
+        create_items(records, TokenizerSpec.from_config(ModelConfig()).build_tokenizer()),
+        32,
+        50,
+        augment=True,
+    )
 
 
 def test_the_box_follows_the_flip():

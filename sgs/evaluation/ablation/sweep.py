@@ -9,11 +9,12 @@ from functools import lru_cache
 
 import numpy as np
 
+from sgs.evaluation.inference.labels import Labels
 from sgs.evaluation.metrics.grades import Grades, grade_detections
-from sgs.evaluation.metrics.labels import Labels
 from sgs.fusion.arrays import (
     BoolArray,
     Detections,
+    Evidence,
     Float64Array,
     IndexArray,
     RawOutputs,
@@ -22,7 +23,7 @@ from sgs.fusion.arrays import (
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.fuse import fuse_outputs, get_scene_only_setting
 from sgs.fusion.rule import FusionRule
-from sgs.fusion.setting import Evidence, FusionSetting
+from sgs.fusion.setting import FusionSetting
 
 type FitInputs = tuple[Float64Array, Evidence, Evidence, BoolArray]
 

@@ -102,12 +102,15 @@ def _stack_detections(
         if output.box is not None:
             stacked.boxes[index] = output.box
         if output.corners and image:
-            if image is MISSING_IMAGE:
+            if image is MISSING_IMAGE and not detector.has_pixel_boxes:
                 _check_box_without_size(item, output.corners)
             corners = np.array(output.corners) / (image.size * 2)
             stacked.boxes[index] = convert_xyxy_to_cxcywh(corners)
         if output.word_indices:
             pieces = np.flatnonzero(np.isin(item.caption.words, output.word_indices))
+            stacked.token_logits[offsets[index] + pieces, 1] = -NEGATIVE_LOGIT
+        if output.token_indices:
+            pieces = np.flatnonzero(np.isin(range(len(item.caption.words)), output.token_indices))
             stacked.token_logits[offsets[index] + pieces, 1] = -NEGATIVE_LOGIT
         if output.type_logits is not None:
             stacked.type_logits[index] = output.type_logits

@@ -11,7 +11,7 @@ from sgs.config.fields import CueKind
 from sgs.config.head import HeadConfig
 from sgs.data.record import Record
 from sgs.data.score_tables import join_scores
-from sgs.detectors.base import BaseDetector, DetectorOutput, Tokenizer, build_dgm4_tokenizer
+from sgs.detectors.base import BaseDetector, DetectorOutput, Tokenizer, TokenizerSpec
 from sgs.detectors.detection import check_box_units
 from sgs.detectors.factory import build_detector
 from sgs.evaluation.inference.detector_stages import build_detector_stage
@@ -30,7 +30,7 @@ class TableOutputs(NamedTuple):
     """The outputs that come from the user's tables: one entry a record."""
 
     cues: Mapping[str, Float64Array]
-    detections: Sequence[DetectorOutput] | None
+    detections: Sequence[DetectorOutput | None] | None
 
 
 @dataclass
@@ -59,10 +59,26 @@ class Pipeline:
         """Whether any model runs. Otherwise every output comes from a table."""
         return self.stages != [self.images]
 
+    @property
+    def tokenizer_spec(self) -> TokenizerSpec:
+        """The detector's tokenizer. A run with no detector is graded in the configured one."""
+        detector = self.detector
+        return detector.tokenizer_spec if detector else TokenizerSpec.from_config(self.config)
+
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        detector = self.detector
-        return detector.build_tokenizer() if detector else build_dgm4_tokenizer(self.config)
+        return (self.detector or self.tokenizer_spec).build_tokenizer()
+
+    def list_detector_notes(self) -> list[str]:
+        """Return what a reader of the results must know about the detector."""
+        if (detector := self.detector) is None:
+            return []
+        note = (
+            f"precision=fast: {detector.name}'s figures are close to the exact ones, but not the "
+            "same."
+        )
+        is_approximate = detector.runs_model and self.config.precision == "fast"
+        return [*detector.get_notes(), *[note] * is_approximate]
 
     def create_items(self, records: Sequence[Record]) -> list[Item]:
         batch_size = self.detector.fixed_batch_size if self.detector else None

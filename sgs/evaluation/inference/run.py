@@ -1,21 +1,26 @@
 """The test loop: run each stage on the items that its store has no output for."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from sgs.base.progress import show_progress_bar
 from sgs.data.decoding import MISSING_IMAGE, ImageInfo
 from sgs.data.images import TRUNCATED, format_image_error
 from sgs.data.masks import PackedMask
-from sgs.data.record import Record
+from sgs.data.record import ReadSummary, Record
 from sgs.evaluation.inference.arrays import stack_outputs
 from sgs.evaluation.inference.items import Item, group_into_batches
+from sgs.evaluation.inference.labels import Labels, build_labels, get_piece_labels
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.runner import StageRunner, find_pending_items
+from sgs.evaluation.inference.stages import SceneOutput
 from sgs.evaluation.inference.stores import RunStores
 from sgs.fusion.arrays import Float32Array, RawOutputs
 from sgs.runtime.processes import SINGLE_PROCESS, ProcessGroup
@@ -32,18 +37,39 @@ class Inference:
     errors: Mapping[int, str]  # By row.
     outputs: RawOutputs
 
-    def get_subject(self, item: Item) -> PackedMask | None:
+    @property
+    def read_summary(self) -> ReadSummary:
+        """The files that the records came from; empty for records built in memory."""
+        return self.items[0].record.read_summary or ReadSummary()
+
+    @cached_property
+    def labels(self) -> Labels:
+        sizes = [image.size if image else None for image in self.images]
+        max_words = self.pipeline.tokenizer_spec.max_words
+        pieces = [get_piece_labels(item, max_words) for item in self.items]
+        return build_labels([item.record for item in self.items], sizes, pieces)
+
+    def list_subjects(self) -> list[PackedMask | None]:
         masks = self.pipeline.masks
-        output = masks and self.stores.get_outputs(masks, [item])[0]
-        return output.subject if output else None
+        outputs = self.stores.get_outputs(masks, self.items) if masks else [None] * len(self.items)
+        return [output.subject if output else None for output in outputs]
 
-    def get_embeddings(self, item: Item) -> dict[str, Float32Array]:
-        outputs = (self.stores.get_outputs(stage, [item])[0] for stage in self.pipeline.scorers)
-        return {name: v.copy() for out in outputs if out for name, v in out.embeddings.items()}
+    def list_embeddings(self) -> list[dict[str, Float32Array]]:
+        """Return each row's embeddings, as copies: rows with equal inputs share an output."""
+        rows = self._merge_scorers(lambda output: output.embeddings)
+        return [{name: vector.copy() for name, vector in row.items()} for row in rows]
 
-    def get_details(self, item: Item) -> dict[str, Any]:
-        outputs = (self.stores.get_outputs(stage, [item])[0] for stage in self.pipeline.scorers)
-        return {name: value for out in outputs if out for name, value in out.details.items()}
+    def list_details(self) -> list[dict[str, Any]]:
+        return self._merge_scorers(lambda output: output.details)
+
+    def _merge_scorers[T](
+        self, get_values: Callable[[SceneOutput], Mapping[str, T]]
+    ) -> list[dict[str, T]]:
+        rows: list[dict[str, T]] = [{} for _ in self.items]
+        for stage in self.pipeline.scorers:
+            for row, output in zip(rows, self.stores.get_outputs(stage, self.items), strict=True):
+                row.update(get_values(output) if output else {})
+        return rows
 
 
 def run_inference(
@@ -104,7 +130,22 @@ def run_inference(
         ):
             errors[item.row], images[item.row] = error, None
     outputs = stack_outputs(items, pipeline, stores)
-    return Inference(pipeline, stores, items, images, errors, outputs)
+    for row in _find_rows_without_detection(pipeline, stores, outputs):
+        images[row] = None
+        errors.setdefault(row, "The run in `detector_table` has no detector score for this row.")
+    return Inference(pipeline, stores, items, images, dict(sorted(errors.items())), outputs)
+
+
+def _find_rows_without_detection(
+    pipeline: Pipeline, stores: RunStores, outputs: RawOutputs
+) -> list[int]:
+    """Return the rows with no output in the detector's table, except those the cascade skips."""
+    is_missing = np.array([output is None for output in stores.tables.detections or ()], dtype=bool)
+    fusion = pipeline.fusion
+    if is_missing.any() and fusion and outputs.scene and fusion.config.cascade == "skip":
+        is_missing &= ~(fusion.compute_excess(fusion.compute_evidence(outputs.scene.cues)) > 0)
+    rows: list[int] = np.flatnonzero(is_missing).tolist()
+    return rows
 
 
 def _print_reused_rows(pipeline: Pipeline, stores: RunStores, row_count: int) -> None:

@@ -27,18 +27,21 @@ class RocCurves:
     def compute_area(self) -> Float64Array:
         """Return the AUC, from 0 to 1. It is NaN where one class has no weight."""
         x, y = self.false_positives, self.true_positives
-        area: Float64Array = (np.diff(x, axis=0) * (y[1:] + y[:-1])).sum(axis=0, dtype=np.float64)
-        return area / 2 / x[-1] / y[-1]
+        doubled = (np.diff(x, axis=0) * (y[1:] + y[:-1])).sum(axis=0, dtype=np.float64)
+        area: Float64Array = doubled / 2 / x[-1] / y[-1]
+        return area
 
     def compute_equal_error_rate(self) -> Float64Array:
         """Return the false-positive rate at the point where it equals the miss rate."""
         x, y = self.false_positives, self.true_positives
-        return _interpolate_columns(x[-1], x + y * (x[-1] / y[-1]), x) / x[-1] + 0 / y[-1]
+        rate: Float64Array = _interpolate_columns(x[-1], x + y * (x[-1] / y[-1]), x) / x[-1]
+        return np.where(y[-1] > 0, rate, np.nan)
 
     def compute_recall(self, false_positive_weight: Float64Array) -> Float64Array:
         """Return the highest recall at which the false positives have the given weight (B,)."""
         x, y = self.false_positives, self.true_positives
-        return _interpolate_columns(false_positive_weight, x, y) / y[-1] + 0 / x[-1]
+        recall: Float64Array = _interpolate_columns(false_positive_weight, x, y) / y[-1]
+        return np.where(x[-1] > 0, recall, np.nan)
 
 
 class RocRanking:
@@ -87,8 +90,8 @@ class PrecisionRanking:
         # The copies of a row are tied, and all get the precision of the last copy.
         hits = _accumulate_rows(positives)
         precisions = hits[1:] / np.maximum(ranks, 1)
-        total: Float64Array = (precisions * positives).sum(axis=0, dtype=np.float64)
-        return total / hits[-1]
+        mean: Float64Array = (precisions * positives).sum(axis=0, dtype=np.float64) / hits[-1]
+        return mean
 
 
 def compute_auc_influence(scores: ScoreArray, fake: BoolArray) -> Float64Array:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sgs.evaluation.metrics.labels import Labels
+from sgs.evaluation.inference.labels import Labels
 from sgs.fusion.arrays import (
     ALL_OUTPUTS,
     BoolArray,
@@ -17,6 +17,7 @@ from sgs.fusion.arrays import (
     IndexArray,
     OutputKind,
     convert_cxcywh_to_xyxy,
+    find_given_boxes,
 )
 
 
@@ -72,12 +73,6 @@ class Grades:
 def grade_detections(detections: Detections, labels: Labels) -> Grades:
     """Grade every row. Metrics are meant for `.select(labels.known)`."""
     given = detections.has_box
-    target = convert_cxcywh_to_xyxy(labels.boxes)
-    iou = compute_box_iou(convert_cxcywh_to_xyxy(detections.boxes), target)
-    # The original tests only the left edge, so a face that touches it counts as no box.
-    is_empty = np.where(labels.dgm4, target[:, 0] == 0, labels.boxes[:, 2] == 0)
-    iou[is_empty & ~given] = 1
-    iou[np.isnan(target[:, 0])] = np.nan
     # Most pieces are true negatives, so count the others.
     marked, count = detections.marked, len(given)
     others = np.flatnonzero(marked | labels.pieces)
@@ -92,12 +87,23 @@ def grade_detections(detections: Detections, labels: Labels) -> Grades:
         scores=detections.ranking_scores,
         flags=detections.flags,
         type_logits=detections.type_logits,
-        iou=iou,
+        iou=compute_graded_iou(detections.boxes, labels),
         box_expected=labels.boxes[:, 2] > 0,
         box_given=given,
         pieces=pieces,
         provided=detections.provided,
     )
+
+
+def compute_graded_iou(boxes: Float32Array, labels: Labels) -> Float32Array:
+    """Return each row's IoU: 1 if rightly no box is given, and NaN if the box is not annotated."""
+    target = convert_cxcywh_to_xyxy(labels.boxes)
+    iou = compute_box_iou(convert_cxcywh_to_xyxy(boxes), target)
+    # The original tests only the left edge, so a face that touches it counts as no box.
+    is_empty = np.where(labels.dgm4, target[:, 0] == 0, labels.boxes[:, 2] == 0)
+    iou[is_empty & ~find_given_boxes(boxes)] = 1
+    iou[np.isnan(target[:, 0])] = np.nan
+    return iou
 
 
 def compute_box_iou(first: Float32Array, second: Float32Array) -> Float32Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sgs.base.store import Row
 from sgs.data.dgm4plus import ATTRIBUTE_WORD_OFFSET, ORIGIN, TEXT_TYPES, get_caption_class
-from sgs.evaluation.results.predictions import get_final_system
+from sgs.data.predictions import get_final_system
 
 SCORE_WEIGHTS = {"binary_f1": 0.5, "text_f1": 0.3, "type_f1": 0.2}
 SCORE_TOLERANCE = 1e-6  # `hammer_score` and `caption_score` are rounded differently.

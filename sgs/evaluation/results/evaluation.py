@@ -1,122 +1,136 @@
-"""From records to fused and graded outputs: the path that every command shares."""
+"""A run as plain data, and the two ways to get one: evaluate records, or load a finished run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
+from typing import Self
+
+import numpy as np
 
 from sgs.base.errors import collect_errors, raise_problems
-from sgs.base.files import hash_file
-from sgs.base.store import hash_values
+from sgs.base.store import Row
 from sgs.config import EvalConfig
-from sgs.data.record import ReadSummary, Record
+from sgs.data.groups import assign_record_groups
+from sgs.data.masks import PackedMask
+from sgs.data.predictions import Columns
+from sgs.data.record import Record
 from sgs.data.records import read_records
-from sgs.evaluation.inference.items import Item, assign_item_groups
 from sgs.evaluation.inference.pipeline import Pipeline, build_pipeline
 from sgs.evaluation.inference.run import Inference, run_inference
-from sgs.evaluation.metrics.grades import Grades, grade_detections
-from sgs.evaluation.metrics.labels import Labels, build_labels, get_piece_labels
+from sgs.evaluation.metrics.grades import Grades
 from sgs.evaluation.metrics.paired import Comparison, compare_systems
-from sgs.fusion.arrays import Detections, RawOutputs
-from sgs.fusion.fuse import FusedOutputs, fuse_outputs
-from sgs.fusion.setting import FusionSetting, get_calibration_file
+from sgs.evaluation.results.column_grades import grade_columns
+from sgs.evaluation.results.predictions import build_columns
+from sgs.evaluation.results.provenance import Provenance, build_provenance
+from sgs.evaluation.results.reading import (
+    build_stored_records,
+    find_predictions_file,
+    read_columns,
+    read_metrics,
+)
+from sgs.fusion.arrays import BoolArray, Float32Array, Float64Array, IndexArray
+from sgs.fusion.setting import FusionSetting
 from sgs.runtime.processes import SINGLE_PROCESS, ProcessGroup
-
-SPEED_KEYS = {"batch_size_val", "workers", "report", "recompute"}
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Stored outputs under one fusion setting. Everything here is a pure function of those."""
+    """A run's records, predictions and provenance. It holds no model, and no open file.
 
-    inference: Inference
-    config: EvalConfig
-    fusion: FusionSetting | None
+    The predictions file omits the last three fields, so they are empty after `load`.
+    `restore_rows` recovers what a figure needs of them.
+    """
 
-    @property
-    def items(self) -> Sequence[Item]:
-        return self.inference.items
+    records: Sequence[Record]
+    columns: Columns
+    provenance: Provenance
+    path: Path | None = None  # The predictions file that the run was loaded from.
+    subjects: Sequence[PackedMask | None] = ()  # By row.
+    embeddings: Sequence[Mapping[str, Float32Array]] = ()  # By row.
+    reference: Mapping[str, Float64Array] = field(default_factory=dict)  # Authentic cue values.
 
-    @property
-    def errors(self) -> Mapping[int, str]:
-        return self.inference.errors
+    @classmethod
+    def build(cls, inference: Inference, config: EvalConfig, setting: FusionSetting | None) -> Self:
+        """Fuse the outputs of `inference` under `setting`, which `config` describes."""
+        columns = build_columns(inference, setting)
+        return cls(
+            [item.record for item in inference.items],
+            columns,
+            build_provenance(inference, config, setting, columns),
+            subjects=inference.list_subjects(),
+            embeddings=inference.list_embeddings(),
+            reference=setting.calibration.reference if setting and setting.calibration else {},
+        )
 
-    @property
-    def outputs(self) -> RawOutputs:
-        return self.inference.outputs
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Load a run's directory, its `evaluation` directory or a predictions file."""
+        predictions = find_predictions_file(path)
+        columns, provenance = read_columns(predictions), Provenance.parse(read_metrics(predictions))
+        return cls(build_stored_records(columns), columns, provenance, predictions)
 
-    @property
-    def read_summary(self) -> ReadSummary:
-        """The files that the records came from; empty for records built in memory."""
-        return self.items[0].record.read_summary or ReadSummary()
+    def get_row(self, index: int) -> Row:
+        return {name: column[index] for name, column in self.columns.items()}
+
+    def generate_rows(self) -> Iterator[Row]:
+        names = list(self.columns)
+        for values in zip(*self.columns.values(), strict=True):
+            yield dict(zip(names, values, strict=True))
 
     @cached_property
-    def labels(self) -> Labels:
-        return self.build_labels(self.items)
-
-    def build_labels(self, items: Sequence[Item]) -> Labels:
-        """`items` are this run's, possibly with other labels."""
-        sizes = [image.size if image else None for image in self.inference.images]
-        pieces = [get_piece_labels(item, self.config.max_words) for item in items]
-        return build_labels([item.record for item in items], sizes, pieces)
-
-    @cached_property
-    def scene(self) -> FusedOutputs | None:
-        """The scene's cues alone."""
-        return fuse_outputs(replace(self.outputs, base=None), self.fusion) if self.fusion else None
-
-    @cached_property
-    def fused(self) -> FusedOutputs | None:
-        fusion, outputs = self.fusion, self.outputs
-        return fuse_outputs(outputs, fusion) if fusion and outputs.base else None
+    def errors(self) -> dict[int, str]:
+        return {index: error for index, error in enumerate(self.columns["error"]) if error}
 
     @property
-    def base(self) -> Detections | None:
-        """The detector alone, which is undefined once the cascade has skipped a row."""
-        return None if self.fused and self.fused.skipped.any() else self.outputs.base
+    def image_hashes(self) -> Sequence[str | None]:
+        return self.columns.get("image_sha256") or [None] * len(self.records)
+
+    @cached_property
+    def is_scored(self) -> BoolArray:
+        return np.array([error is None for error in self.columns["error"]])
+
+    @cached_property
+    def is_graded(self) -> BoolArray:
+        """Whether each row counts in the metrics: it has a label, and no error."""
+        return self.is_scored & np.array([record.fake_cls is not None for record in self.records])
+
+    @cached_property
+    def cues(self) -> dict[str, Float64Array]:
+        """Each cue's values, with NaN where it abstains."""
+        names = (name for name in self.columns if name.startswith("cue_"))
+        return {name.removeprefix("cue_"): np.array(self.columns[name], float) for name in names}
 
     @cached_property
     def grades(self) -> dict[str, Grades]:
-        """Those of `hammer` (the base detector), `scene` and `fused` that are on, for every row."""
-        grades = {}
-        if self.base:
-            grades["hammer"] = grade_detections(self.base, self.labels)
-        if self.scene:
-            scene_grades = grade_detections(self.scene.detections, self.labels)
-            grades["scene"] = scene_grades.rank_by_scene(self.scene.scene_scores)
-        if self.fused:
-            grades["fused"] = grade_detections(self.fused.detections, self.labels)
-        return grades
+        """Every row's grades for `hammer` (the base detector), `scene` and `fused`, where on."""
+        return grade_columns(self.columns, self.records)
+
+    @property
+    def final_system(self) -> str:
+        """The most complete of the systems in `grades`."""
+        return next(name for name in ("fused", "hammer", "scene") if name in self.grades)
+
+    def assign_groups(self, rows: BoolArray) -> IndexArray:
+        """Return the index of the news item of each selected row."""
+        records, hashes = compress(self.records, rows), compress(self.image_hashes, rows)
+        return assign_record_groups(list(records), list(hashes))
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
         """The detector alone, then fused; or the one system that has metrics."""
-        known, grades = self.labels.known, self.grades
-        if not known.any():
+        if not self.is_graded.any():
             return []
-        name = (detector := self.inference.pipeline.detector) and detector.name
-        names = (
-            {"hammer": f"{name}", "fused": f"{name} + SGS"} if name else {"scene": "Scene alone"}
-        )
+        name = self.provenance.detector
+        titles = {"hammer": name, "fused": f"{name} + SGS"} if name else {"scene": "Scene alone"}
         systems = {
-            title: grades[key].select(known) for key, title in names.items() if key in grades
+            title: self.grades[system].select(self.is_graded)
+            for system, title in titles.items()
+            if system in self.grades
         }
-        groups = assign_item_groups(compress(self.items, known))
-        return compare_systems(systems, groups, resamples=1000 if len(systems) > 1 else 0)
-
-    @cached_property
-    def input_hash(self) -> str:
-        """Equal for runs whose settings, and the content of whose inputs, are equal."""
-        config = self.config
-        paths = [*self.read_summary.files, *(table.path for table in config.score_tables)]
-        return hash_values(
-            config.model_dump(mode="json", exclude=SPEED_KEYS),
-            [hash_file(path) for path in (*paths, get_calibration_file(config)) if path],
-            self.fusion and self.fusion.hash_rule_files(),
-            [(stage.settings, keys) for stage, keys in self.inference.stores.keys.items()],
-        )
+        return compare_systems(systems, self.assign_groups(self.is_graded))
 
 
 def check_inputs(config: EvalConfig) -> tuple[list[Record], Pipeline]:
@@ -132,15 +146,15 @@ def check_inputs(config: EvalConfig) -> tuple[list[Record], Pipeline]:
     return records, pipeline
 
 
-def evaluate_records(
+def infer_records(
     records: Sequence[Record],
     pipeline: Pipeline,
     output_directory: Path | None = None,
     *,
     show_progress: bool = True,
     processes: ProcessGroup = SINGLE_PROCESS,
-) -> Evaluation:
-    """Reuse, and add to, the outputs stored under `output_directory`."""
+) -> Inference:
+    """Run the models. Outputs stored under `output_directory` are reused, and new ones added."""
     with ThreadPoolExecutor(1) as pool:
         # Stores are named by the hashes of their weights, which need no records.
         settings = [
@@ -149,10 +163,21 @@ def evaluate_records(
         items = pipeline.create_items(records)
         for future in settings:
             future.result()
-    inference = run_inference(
+    return run_inference(
         items, pipeline, output_directory, show_progress=show_progress, processes=processes
     )
-    return Evaluation(inference, pipeline.config, pipeline.fusion)
+
+
+def evaluate_records(
+    records: Sequence[Record],
+    pipeline: Pipeline,
+    output_directory: Path | None = None,
+    *,
+    show_progress: bool = True,
+) -> Evaluation:
+    """Run the models as `infer_records` does, and fuse their outputs as the config says."""
+    inference = infer_records(records, pipeline, output_directory, show_progress=show_progress)
+    return Evaluation.build(inference, pipeline.config, pipeline.fusion)
 
 
 def evaluate_config(config: EvalConfig, output_directory: Path | None = None) -> Evaluation:

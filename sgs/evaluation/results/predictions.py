@@ -1,7 +1,8 @@
-"""One row a record, as the predictions file and `predict` give them."""
+"""Fuse and grade a run's outputs, and arrange them as the columns of its predictions."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from hammer.config import TYPES
 from sgs.base.store import Row
+from sgs.data.decoding import MISSING_IMAGE
+from sgs.data.predictions import RESULT_FIELDS, VERSION
 from sgs.data.record import FAKE_CLASSES
 from sgs.evaluation.inference.arrays import TEXT_TYPES
 from sgs.evaluation.inference.items import Item
+from sgs.evaluation.inference.labels import Labels
+from sgs.evaluation.inference.run import Inference
 from sgs.evaluation.metrics.grades import grade_detections
-from sgs.evaluation.results.evaluation import Evaluation
 from sgs.fusion.arrays import (
     NEGATIVE_LOGIT,
     BoolArray,
@@ -21,159 +25,170 @@ from sgs.fusion.arrays import (
     Float32Array,
     Float64Array,
     IndexArray,
+    RawOutputs,
     convert_cxcywh_to_xyxy,
-    select_pieces,
 )
-from sgs.fusion.fuse import FusedOutputs
+from sgs.fusion.fuse import FusedOutputs, fuse_outputs
 from sgs.fusion.rule import FULL_STRENGTH_WEIGHT
+from sgs.fusion.setting import FusionSetting
 from sgs.scoring.base import HEAD_CUES
 
-VERSION = 1
-RECORD_FIELDS = ("id", "image", "text", "fake_cls", "fake_image_box", "fake_text_pos")
-RESULT_FIELDS = (
-    *("width", "height"),
-    *("hammer_score", "hammer_flag", "hammer_types", "hammer_box", "hammer_words"),
-    *(f"sim_{cue}" for cue in HEAD_CUES),
-    *("scene_score", "scene_flag", "subject_box", "scene_box", "scene_words"),
-    *("fused_score", "fused_flag", "fused_box", "fused_words"),
-)
 
-
-def build_prediction_rows(
-    evaluation: Evaluation, rows: Sequence[int] | None = None
-) -> Iterator[Row]:
-    """Yield the predictions of `rows`, by default of every row."""
-    indices = np.arange(len(evaluation.items)) if rows is None else np.array(rows, dtype=np.intp)
-    columns, detector = _build_columns(evaluation, indices), evaluation.inference.pipeline.detector
-    name = detector and detector.name
-    skipped = evaluation.fused.skipped if evaluation.fused else None
-    for position, index in enumerate(indices.tolist()):
-        item, image = evaluation.items[index], evaluation.inference.images[index]
-        record = item.record
-        row: Row = {
-            "version": VERSION,
-            "row": item.row,
-            "id": record.id,
-            "image": record.image,
-            "text": record.text,
-            "fake_cls": record.fake_cls,
-            "fake_image_box": record.box,
-            "fake_text_pos": record.word_positions,
-            "dataset": record.dataset,
-            "image_sha256": item.image_sha256,
-            **dict.fromkeys([*RESULT_FIELDS, "fused_types", *columns]),
-        }
-        notes = []
-        if image is not None:
-            row["width"], row["height"] = image.size
-            row |= {name: column[position] for name, column in columns.items()}
-            row |= evaluation.inference.get_details(item)
-            if image.truncated:
-                notes.append("The JPEG is truncated; its missing part was scored as flat colour.")
-            if skipped is not None and skipped[item.row]:
-                row |= {name: None for name in row if name.startswith("hammer_")}
-                notes.append(f"The cascade skipped {name}.")
-            elif item.caption.cut and evaluation.inference.pipeline.detector_stage:
-                notes.append(f"The caption was cut; {name} read only its start.")
-        yield {**row, "notes": notes, "error": evaluation.errors.get(item.row)}
-
-
-def get_final_system(row: Mapping[str, Any]) -> str:
-    """Return the most complete result that the row has: fused, the detector's or the scene's."""
-    return next(name for name in ("fused", "hammer", "scene") if row[f"{name}_flag"] is not None)
-
-
-def _build_columns(evaluation: Evaluation, rows: IndexArray) -> dict[str, list[Any]]:
-    images, outputs = evaluation.inference.images, evaluation.outputs
-    sizes = np.array([image.size * 2 if image else [0] * 4 for image in images])[rows]
-    items = [evaluation.items[row] for row in rows.tolist()]
-    pieces, piece_rows = select_pieces(rows, evaluation.labels.piece_counts)
-    selection = rows, pieces, piece_rows
-    columns: dict[str, list[Any]] = {}
-
-    def add_columns(prefix: str, detections: Detections) -> None:
-        detections = detections.select(rows, pieces)
-        boxes = np.where(detections.has_box[:, None], detections.boxes, np.nan)
-        columns[f"{prefix}_score"] = detections.scores.tolist()
-        columns[f"{prefix}_flag"] = detections.flags.tolist()
-        columns[f"{prefix}_box"] = _convert_to_pixel_boxes(boxes, sizes)
-        if detections.ranks_by_logit:
-            columns[f"{prefix}_logit"] = detections.ranking_scores.tolist()
-        if "tokens" in detections.provided:
-            counts = grade_detections(detections, evaluation.labels.select(*selection)).pieces
-            columns[f"{prefix}_token_counts"] = counts.tolist()
-            columns[f"{prefix}_words"] = _list_marked_words(items, piece_rows, detections.marked)
-
-    if outputs.base:
-        add_columns("hammer", outputs.base)
-    if outputs.base and "types" in outputs.base.provided:
-        present = (outputs.base.type_logits[rows] >= 0).tolist()
-        columns["hammer_types"] = [list(compress(TYPES, row)) for row in present]
-        columns["hammer_type_logits"] = outputs.base.type_logits[rows].tolist()
-    if evaluation.scene and outputs.scene:
-        add_columns("scene", evaluation.scene.detections)
-        scores = {"scene_score": evaluation.scene.scene_scores}
-        scores |= {f"cue_{name}": values for name, values in outputs.scene.cues.items()}
-        for name, values in scores.items():
-            columns[name] = [None if math.isnan(v) else v for v in values[rows].tolist()]
-        columns["subject_box"] = _convert_to_pixel_boxes(outputs.scene.subject_boxes[rows], sizes)
-    if evaluation.fused:
-        add_columns("fused", evaluation.fused.detections)
-        columns["fused_types"] = _list_fused_types(evaluation, evaluation.fused, rows)
-    columns["caption_score"] = _compute_caption_scores(evaluation, rows).tolist()
-    return columns
-
-
-def _list_fused_types(
-    evaluation: Evaluation, fused: FusedOutputs, rows: IndexArray
-) -> list[list[str]]:
-    """The detector's types, and `scene_mismatch` where the scene's flag reaches the verdict."""
-    is_target = (
-        "binary" in evaluation.config.fusion.targets and evaluation.config.fusion.binary_weight > 0
+def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[str, list[Any]]:
+    """Return the predictions by field, with the scene's cues fused under `setting`."""
+    items, images, outputs = inference.items, inference.images, inference.outputs
+    fused = fuse_outputs(outputs, setting) if setting and outputs.base else None
+    results = _build_result_columns(inference, setting, fused)
+    for row in inference.errors:
+        for column in results.values():
+            column[row] = None
+    skipped = fused.skipped if fused else np.zeros(len(items), dtype=bool)
+    for row in np.flatnonzero(skipped).tolist():
+        for name in (name for name in results if name.startswith("hammer_")):
+            results[name][row] = None
+    records = [item.record for item in items]
+    scene_index = RESULT_FIELDS.index("scene_score")
+    similarities = (f"sim_{cue}" for cue in HEAD_CUES)
+    fields = (
+        *RESULT_FIELDS[:scene_index],
+        *similarities,
+        *RESULT_FIELDS[scene_index:],
+        "fused_types",
     )
+    return {
+        "version": [VERSION] * len(items),
+        "row": [item.row for item in items],
+        "id": [record.id for record in records],
+        "image": [record.image for record in records],
+        "text": [record.text for record in records],
+        "fake_cls": [record.fake_cls for record in records],
+        "fake_image_box": [record.box for record in records],
+        "fake_text_pos": [record.word_positions for record in records],
+        "dataset": [record.dataset for record in records],
+        "image_sha256": [item.image_sha256 for item in items],
+        **{name: [None] * len(items) for name in fields},
+        **results,
+        "news_item": [record.news_item for record in records],
+        "tokenizer": [str(inference.pipeline.tokenizer_spec)] * len(items),
+        "notes": [
+            _list_notes(inference, item, is_skipped) if image else []
+            for item, image, is_skipped in zip(items, images, skipped.tolist(), strict=True)
+        ],
+        "error": [inference.errors.get(item.row) for item in items],
+    }
+
+
+def _list_notes(inference: Inference, item: Item, is_skipped: bool) -> list[str]:
+    notes, image, detector = [], inference.images[item.row], inference.pipeline.detector
+    if image and image.truncated:
+        notes.append("The JPEG is truncated; its missing part was scored as flat colour.")
+    if detector and is_skipped:
+        notes.append(f"The cascade skipped {detector.name}.")
+    elif detector and detector.runs_model and item.caption.cut:
+        notes.append(f"The caption was cut; {detector.name} read only its start.")
+    return notes
+
+
+def _build_result_columns(
+    inference: Inference, setting: FusionSetting | None, fused: FusedOutputs | None
+) -> dict[str, list[Any]]:
+    items, outputs, labels = inference.items, inference.outputs, inference.labels
+    scales = np.tile([image.size if image else (0, 0) for image in inference.images], 2)
+    sizes = [None if not i or i is MISSING_IMAGE else i.size for i in inference.images]
+    columns: dict[str, list[Any]] = {
+        "width": [size and size[0] for size in sizes],
+        "height": [size and size[1] for size in sizes],
+    }
+    if outputs.base:
+        columns |= _build_system_columns("hammer", outputs.base, items, labels, scales)
+    if outputs.base and "types" in outputs.base.provided:
+        present = (outputs.base.type_logits >= 0).tolist()
+        columns["hammer_types"] = [list(compress(TYPES, row)) for row in present]
+        columns["hammer_type_logits"] = outputs.base.type_logits.tolist()
+    if setting and outputs.scene:
+        scene = fuse_outputs(replace(outputs, base=None), setting)
+        columns |= _build_system_columns("scene", scene.detections, items, labels, scales)
+        columns["scene_score"] = _convert_to_optional(scene.scene_scores)
+        columns |= {f"cue_{n}": _convert_to_optional(v) for n, v in outputs.scene.cues.items()}
+        columns["subject_box"] = _convert_to_pixel_boxes(outputs.scene.subject_boxes, scales)
+    if setting and fused:
+        columns |= _build_system_columns("fused", fused.detections, items, labels, scales)
+        columns["fused_types"] = _list_fused_types(fused, setting)
+    # The store may hold the detector's outputs for a row that the cascade skips.
+    outputs = replace(outputs, base=fused.base) if fused else outputs
+    columns["caption_score"] = _compute_caption_scores(outputs, setting, len(items)).tolist()
+    details = inference.list_details()
+    names = dict.fromkeys(name for row in details for name in row)
+    return columns | {name: [row.get(name) for row in details] for name in names}
+
+
+def _build_system_columns(
+    system: str, detections: Detections, items: Sequence[Item], labels: Labels, scales: IndexArray
+) -> dict[str, list[Any]]:
+    grades = grade_detections(detections, labels)
+    boxes = np.where(detections.has_box[:, None], detections.boxes, np.nan)
+    columns: dict[str, list[Any]] = {
+        "score": detections.scores.tolist(),
+        "flag": detections.flags.tolist(),
+        "box": _convert_to_pixel_boxes(boxes, scales),
+    }
+    if detections.ranks_by_logit:
+        columns["logit"] = detections.ranking_scores.tolist()
+    if "box" in detections.provided:
+        columns["iou"] = _convert_to_optional(grades.iou)
+    if "tokens" in detections.provided:
+        columns["token_counts"] = grades.pieces.tolist()
+        columns["tokens"] = _list_marked_pieces(labels, detections.marked)
+        columns["words"] = list(map(_list_marked_words, items, columns["tokens"]))
+    return {f"{system}_{name}": column for name, column in columns.items()}
+
+
+def _list_fused_types(fused: FusedOutputs, setting: FusionSetting) -> list[list[str]]:
+    """List the detector's types, and `scene_mismatch` where the scene's flag is fused."""
+    is_target = "binary" in setting.config.targets and setting.config.binary_weight > 0
     is_mismatch = fused.scene_flags & fused.detections.flags & is_target
-    present = np.column_stack([fused.detections.type_logits >= 0, is_mismatch])[rows]
+    present = np.column_stack([fused.detections.type_logits >= 0, is_mismatch])
     return [list(compress(FAKE_CLASSES, row)) for row in present.tolist()]
 
 
-def _compute_caption_scores(evaluation: Evaluation, rows: IndexArray) -> Float64Array:
+def _compute_caption_scores(
+    outputs: RawOutputs, setting: FusionSetting | None, row_count: int
+) -> Float64Array:
     """Return the probability that the caption is manipulated, whatever the picture shows."""
-    outputs, setting = evaluation.outputs, evaluation.fusion
-    # The store may hold the detector's outputs for a skipped row.
-    base = evaluation.fused.base if evaluation.fused else outputs.base
-    log_odds = np.full(len(rows), NEGATIVE_LOGIT)
+    base, log_odds = outputs.base, np.full(row_count, NEGATIVE_LOGIT)
     if base and "types" in base.provided:
-        log_odds[:] = base.type_logits[rows, TEXT_TYPES].max(axis=1)
+        log_odds[:] = base.type_logits[:, TEXT_TYPES].max(axis=1)
     elif base:
-        log_odds[:] = base.binary_logits[rows, 1] - base.binary_logits[rows, 0]
+        log_odds[:] = base.binary_logits[:, 1] - base.binary_logits[:, 0]
     if outputs.scene and setting and (not base or "binary" in setting.config.targets):
-        cues = {name: values[rows] for name, values in outputs.scene.cues.items()}
-        excess = setting.compute_excess(setting.compute_evidence(cues), "caption")
+        excess = setting.compute_excess(setting.compute_evidence(outputs.scene.cues), "caption")
         log_odds = np.fmax(log_odds, FULL_STRENGTH_WEIGHT * excess)
     scores: Float64Array = (1 + np.tanh(log_odds / 2)) / 2  # SciPy's `expit` is slow to import.
     return scores
 
 
-def _convert_to_pixel_boxes(boxes: Float32Array, sizes: IndexArray) -> list[list[float] | None]:
-    pixels = (convert_cxcywh_to_xyxy(boxes) * sizes).round(3).tolist()
+def _convert_to_optional(values: Float32Array | Float64Array) -> list[float | None]:
+    return [None if math.isnan(value) else value for value in values.tolist()]
+
+
+def _convert_to_pixel_boxes(boxes: Float32Array, scales: IndexArray) -> list[list[float] | None]:
+    pixels = (convert_cxcywh_to_xyxy(boxes) * scales).round(3).tolist()
     return [None if math.isnan(box[0]) else box for box in pixels]
 
 
-def _list_marked_words(
-    items: Sequence[Item], piece_rows: IndexArray, marked: BoolArray
-) -> list[list[Row]]:
-    """A word is marked if any of its pieces is."""
-    indices: list[set[int]] = [set() for _ in items]
-    words = np.concatenate([item.caption.words for item in items])[marked]
-    rows = piece_rows[marked]
-    for row, word in zip(rows.tolist(), words.tolist(), strict=True):
-        indices[row].add(word)
-    return [
-        _format_words(item, found) if found else []
-        for item, found in zip(items, indices, strict=True)
-    ]
+def _list_marked_pieces(labels: Labels, marked: BoolArray) -> list[list[int]]:
+    """List each row's marked pieces, by their index within the row."""
+    indices: list[list[int]] = [[] for _ in labels.piece_counts]
+    rows, starts = labels.piece_rows[marked], np.cumsum(labels.piece_counts) - labels.piece_counts
+    pieces = np.flatnonzero(marked) - starts[rows]
+    for row, piece in zip(rows.tolist(), pieces.tolist(), strict=True):
+        indices[row].append(piece)
+    return indices
 
 
-def _format_words(item: Item, indices: set[int]) -> list[Row]:
-    words = item.record.text.split()
+def _list_marked_words(item: Item, pieces: list[int]) -> list[Row]:
+    """List the words of the caption that contain any of `pieces`."""
+    if not pieces:
+        return []
+    words, indices = item.record.text.split(), set(item.caption.words[pieces].tolist())
     return [{"index": index, "text": words[index]} for index in sorted(indices)]

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import batched, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from sgs.base.errors import InputError
 from sgs.base.store import Row
+from sgs.data.predictions import RECORD_FIELDS, RESULT_FIELDS, VERSION, Columns
+from sgs.data.record import Record
 from sgs.data.tables import parse_json_lines
-from sgs.evaluation.results.predictions import RECORD_FIELDS, RESULT_FIELDS, VERSION
 
 if TYPE_CHECKING:
     import pandas as pd
+
+CHUNK_ROWS = 1024
 
 
 def load_run(path: str | Path) -> "pd.DataFrame":
@@ -24,12 +28,10 @@ def load_run(path: str | Path) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    frame = pd.DataFrame(list(read_predictions(find_predictions_file(path)))).drop(
-        columns="version"
-    )
+    frame = pd.DataFrame(read_columns(find_predictions_file(path))).drop(columns="version")
     types = {name: "boolean" for name in frame.columns if name.endswith("_flag")}
-    scores = [name for name in RESULT_FIELDS if name.endswith("_score") or name.startswith("sim_")]
-    scores += [name for name in frame.columns if name.startswith("cue_")]
+    scores = [name for name in RESULT_FIELDS if name.endswith("_score")]
+    scores += [name for name in frame.columns if name.startswith(("sim_", "cue_"))]
     return frame.astype(
         {**types, **dict.fromkeys(scores, "float64"), "width": "Int64", "height": "Int64"}
     )
@@ -52,7 +54,32 @@ def find_predictions_file(path: str | Path) -> Path:
     return found[0]
 
 
-def read_predictions(path: Path) -> Iterator[Row]:
+def read_columns(path: Path) -> dict[str, list[Any]]:
+    """Return a predictions file by field. A row that lacks a field has None for it."""
+    columns: dict[str, list[Any]] = {}
+    for index, rows in enumerate(batched(_read_rows(path), CHUNK_ROWS)):
+        for name in dict.fromkeys(name for row in rows for name in row if name not in columns):
+            columns[name] = [None] * (index * CHUNK_ROWS)
+        for name, column in columns.items():
+            column += [row.get(name) for row in rows]
+    return columns
+
+
+def build_stored_records(columns: Columns) -> list[Record]:
+    """Return the records of stored predictions. Each `source` is the path as the data gave it."""
+    images = columns["image"]
+    # `dataset` and `news_item` are optional.
+    datasets = [
+        dataset or ("dgm4" if image.startswith("DGM4/") else "custom")
+        for image, dataset in zip(images, columns.get("dataset", repeat(None)), strict=False)
+    ]
+    has_ids = [item is not None for item in columns.get("news_item", images)]
+    labels = (columns[name] for name in ("fake_cls", "fake_image_box", "fake_text_pos"))
+    fields: list[Any] = [columns["id"], images, images, columns["text"], datasets, *labels, has_ids]
+    return list(map(Record, *fields))
+
+
+def _read_rows(path: Path) -> Iterator[Row]:
     if path.suffix != ".jsonl":
         raise InputError(f"{path} is not a predictions file; those end in .jsonl.")
     fields = {*RECORD_FIELDS, *RESULT_FIELDS, "error"}

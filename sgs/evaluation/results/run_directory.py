@@ -19,7 +19,6 @@ from sgs.data.tables import remove_gzip_suffix
 from sgs.evaluation.metrics.specs import ORIGINAL_METRICS
 from sgs.evaluation.metrics.values import Metrics
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.evaluation.results.predictions import build_prediction_rows
 
 RUN_FILES = (
     *(("predictions", ".jsonl"), ("report", ".html"), ("shell", ".txt")),
@@ -78,17 +77,17 @@ class RunDirectory:
             write_atomically(self.get_path("predictions", ".jsonl")) as path,
             path.open("wb") as file,
         ):
-            for row in build_prediction_rows(evaluation):
+            for row in evaluation.generate_rows():
                 file.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
         text = orjson.dumps(summary, default=str, option=orjson.OPT_INDENT_2).decode()
         write_text(self.get_path("metrics", ".json"), text + "\n")
         shell = {"arguments": sys.argv[1:], "config": summary["config"]}
         write_text(self.get_path("shell", ".txt"), json.dumps(shell, indent=2) + "\n")
-        if evaluation.outputs.base:
+        if summary["detector"]:
             _append_line(
                 self.get_path("results", ".txt"), format_result_line(summary["hammer"], epoch)
             )
-        if evaluation.fused:
+        if summary["detector"] and summary["fusion"]:
             _append_line(
                 self.get_path("results", "_fused.txt"), format_result_line(summary["fused"], epoch)
             )

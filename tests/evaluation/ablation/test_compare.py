@@ -1,11 +1,15 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from sgs.base.errors import InputError
 from sgs.cli import main
-from sgs.commands.compare import compare_runs, parse_named_runs
+from sgs.commands.compare import parse_named_runs
+from sgs.evaluation.results.comparing import compare_runs
+from sgs.evaluation.results.evaluation import Evaluation
+from sgs.evaluation.results.summary import summarize_evaluation
 
 
 def compare_paths(*paths):
@@ -70,3 +74,51 @@ def test_runs_with_different_labels_are_refused(runs, tmp_path, label):
     (tmp_path / "other.jsonl").write_text("\n".join([first, *rest]))
     with pytest.raises(InputError, match="not runs on the same records"):
         compare_paths(runs / "both", tmp_path / "other.jsonl")
+
+
+@pytest.mark.parametrize("ids", ["urls", "none"])
+def test_a_comparison_equals_test_in_every_metric_interval_and_p_value(simulated, tmp_path, ids):
+    records = json.loads(Path(simulated.test).read_text())
+    for record in records:
+        record["id"] = (
+            f"https://example.org/{'news/' * 20}{record['id']}" if ids == "urls" else None
+        )
+    files = [simulated.directory / f"DGM4/metadata/{ids}{index}.json" for index in range(2)]
+    for index, file in enumerate(files):  # Without ids, both files number their rows from 0.
+        file.write_text(json.dumps(records[index::2]))
+    for name, keys in {"alone": {"sgs": False}, "fused": {}}.items():
+        assert simulated.run("test", f"{ids}-{name}", val_file=list(map(str, files)), **keys) == 0
+    runs = [simulated.results / f"{ids}-{name}" for name in ("alone", "fused")]
+    (_, result), *_ = compare_paths(*runs)
+    assert result.news_items == len({r["id"] or r["image"] for r in records})
+    metrics = json.loads((runs[1] / f"evaluation/metrics_{ids}0.json").read_text())["fused"]
+    assert {key: result.metrics[key] for key in metrics} == pytest.approx(metrics, rel=1e-12)
+    assert (
+        main(["ablate", "--output_dir", str(tmp_path), "-l", "c", "--compare", *map(str, runs)])
+        == 0
+    )
+    paths = tmp_path / "c/comparison/table_runs.csv", runs[1] / f"evaluation/table_{ids}0.csv"
+    pd.testing.assert_frame_equal(*(pd.read_csv(path).drop(columns="name") for path in paths))
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_score_only_run_has_no_box_metrics_without_its_metrics_file(
+    simulated, runs, tmp_path, is_older
+):
+    pd.DataFrame({"score": [0.2, 0.9] * 200}).to_csv(tmp_path / "scores.csv", index_label="row")
+    assert simulated.run("test", "scores", f"detector_table={tmp_path}/scores.csv", sgs=False) == 0
+    for name in ("alone", "scores"):
+        rows = Evaluation.load(runs / name).generate_rows()
+        removed = ("news_item", "tokenizer", "hammer_iou", "hammer_tokens") if is_older else ()
+        lines = (json.dumps({k: v for k, v in row.items() if k not in removed}) for row in rows)
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
+    results, *_ = compare_paths(tmp_path / "alone.jsonl", tmp_path / "scores.jsonl")
+    for name, result in zip(("alone", "scores"), results, strict=True):
+        expected = simulated.metrics(name)["hammer"]
+        assert {key: result.metrics[key] for key in expected} == pytest.approx(expected, abs=1e-3)
+    assert results[1].metrics["IOU_score"] is None
+
+
+def test_a_loaded_run_has_the_metrics_file_s_contents(simulated, runs):
+    summary = summarize_evaluation(Evaluation.load(runs / "both"))
+    assert json.loads(json.dumps(summary)) == simulated.metrics("both")

@@ -142,3 +142,15 @@ def test_a_submission_is_scored_with_the_challenge_s_labels(simulated, tmp_path,
     score = 0.5 * f1_score(is_edited, ~is_authentic) + 0.3 * f1_score(*zip(*marks, strict=True))
     score += 0.2 * f1_score(*types, labels=["text_swap", "text_attribute"], average="macro")
     assert f"score             {score:.4f}" in capsys.readouterr().out
+
+
+def test_one_comparison_has_one_p_value_in_every_table(directory):
+    def read_p_values(path, name):
+        return pd.read_csv(directory / path, index_col="name").filter(like="_p").loc[name]
+
+    expected = read_p_values("evaluation/table_all.csv", "HAMMER + SGS")
+    assert (expected.filter(like="_holm") < 0.05).any()
+    configured = read_p_values("ablation/summary.csv", "As configured")
+    assert configured[expected.index].tolist() == pytest.approx(expected.tolist(), abs=1e-9)
+    chosen = read_p_values("ablation/table_all.csv", "Chosen")
+    assert chosen.equals(read_p_values("ablation/summary.csv", "Chosen")[chosen.index])

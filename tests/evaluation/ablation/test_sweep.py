@@ -14,7 +14,7 @@ from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.ablation.tuning import Tuner
 from sgs.evaluation.inference.items import assign_item_groups
 from sgs.evaluation.metrics.values import compute_metrics
-from sgs.evaluation.results.evaluation import evaluate_config
+from sgs.evaluation.results.inference import Evaluation, check_inputs, infer_records
 from sgs.fusion.rule import FusionRule
 from sgs.scoring.base import HEAD_CUES
 
@@ -40,9 +40,9 @@ class EveryRowRule(FusionRule):
         return inputs.base.token_logits + np.float32([0, 4])
 
 
-def make_tuner(config, evaluation):
-    sweep = Sweep(evaluation.outputs, evaluation.labels)
-    return Tuner(config, "HAMMER", sweep, assign_item_groups(evaluation.items), None)
+def make_tuner(config, inference):
+    sweep = Sweep(inference.outputs, inference.labels)
+    return Tuner(config, "HAMMER", sweep, assign_item_groups(inference.items), None)
 
 
 def make_grid(simulated, grid, **keys):
@@ -67,27 +67,30 @@ def make_grid(simulated, grid, **keys):
 )
 def test_the_sweep_grades_every_row_as_the_test_loop_does(simulated, keys, grid, system):
     config, grid = make_grid(simulated, grid, **keys)
-    evaluation = evaluate_config(config, simulated.results)
+    inference = infer_records(*check_inputs(config), simulated.results)
     items = [
         replace(item, record=replace(item.record, word_positions=None))
         if item.row % 7 == 0
         else item
-        for item in evaluation.items
+        for item in inference.items
     ]
-    evaluation = replace(evaluation, inference=replace(evaluation.inference, items=items))
+    inference = replace(inference, items=items)
     known = np.random.default_rng(0).random(400) < 0.9
-    optimized = Sweep(evaluation.outputs, replace(evaluation.labels, known=known))
+    optimized = Sweep(inference.outputs, replace(inference.labels, known=known))
     for rule in grid.settings:
-        whole = replace(evaluation, fusion=rule)
+        whole = Evaluation.build(inference, config, rule)
         expected = whole.grades[system].select(known)
-        for name, array in vars(optimized.grade_setting(rule)).items():
-            np.testing.assert_array_equal(array, getattr(expected, name), strict=True)
+        actual = optimized.grade_setting(rule)
+        for name, array in actual.arrays.items():
+            if name != "type_logits" or system == "fused":
+                np.testing.assert_array_equal(array, getattr(expected, name), err_msg=name)
+        assert actual.provided == expected.provided
 
 
 def test_threads_keep_the_settings_in_order(simulated, monkeypatch):
     config, grid = make_grid(simulated, EVERY_KEY)
-    evaluation = evaluate_config(config, simulated.results)
-    tuner = make_tuner(config, evaluation)
+    inference = infer_records(*check_inputs(config), simulated.results)
+    tuner = make_tuner(config, inference)
     expected = tuner.measure_settings(grid.settings[:20], "")
     monkeypatch.setattr(tuning, "THREADED_ROWS", 0)
     assert tuner.measure_settings(grid.settings[:20], "") == expected
@@ -95,10 +98,10 @@ def test_threads_keep_the_settings_in_order(simulated, monkeypatch):
 
 def test_each_fold_is_graded_by_the_setting_chosen_without_it(simulated):
     config, grid = make_grid(simulated, {"weights": [0, 1], "false_alarm_rate": [0.02, 0.1]})
-    evaluation = evaluate_config(config, simulated.results)
-    outputs, labels = evaluation.outputs, evaluation.labels
-    groups = assign_item_groups(evaluation.items)
-    study = Study.run(grid, make_tuner(config, evaluation))
+    inference = infer_records(*check_inputs(config), simulated.results)
+    outputs, labels = inference.outputs, inference.labels
+    groups = assign_item_groups(inference.items)
+    study = Study.run(grid, make_tuner(config, inference))
     folds, right = assign_folds(groups, config.ablation), 0
     for fold in range(5):
         held, others = (
@@ -173,11 +176,11 @@ def test_a_bad_grid_is_refused_with_the_cause(simulated, grid, message):
 
 def test_a_fitted_rule_never_sees_the_labels_of_the_fold_that_it_grades(simulated):
     config, grid = make_grid(simulated, {"rule": "logistic"})
-    evaluation = evaluate_config(config, simulated.results)
-    tuner = make_tuner(config, evaluation)
-    fold, fake = tuner.fold_rows[0], evaluation.labels.fake.copy()
+    inference = infer_records(*check_inputs(config), simulated.results)
+    tuner = make_tuner(config, inference)
+    fold, fake = tuner.fold_rows[0], inference.labels.fake.copy()
     fake[fold] = ~fake[fold]
-    flipped = Sweep(evaluation.outputs, replace(evaluation.labels, fake=fake))
+    flipped = Sweep(inference.outputs, replace(inference.labels, fake=fake))
     other = Tuner(config, "HAMMER", flipped, tuner.groups, None)
     is_equal = (
         tuner.grade_setting(grid.settings[-1]).scores

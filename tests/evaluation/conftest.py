@@ -6,7 +6,7 @@ import pytest
 
 from sgs.cli import main
 
-SIMULATED_RUN = Path(__file__).parents[3] / "benchmarks/simulated_run.py"
+SIMULATED_RUN = Path(__file__).parents[2] / "benchmarks/simulated_run.py"
 
 
 class Simulated:

@@ -41,18 +41,28 @@ def build_labels(
     piece_labels: Sequence[BoolArray],
 ) -> Labels:
     """`sizes` has each image's width and height, or None if its row is an error."""
-    classes = np.array([record.fake_cls or "" for record in records], dtype=np.str_)
+    fake, scene, types = parse_class_labels(records)
     boxes = list(map(normalize_target_box, (record.box for record in records), sizes))
     return Labels(
-        known=(classes != "") & np.array([size is not None for size in sizes]),
-        fake=(classes != "") & (classes != PRISTINE),
-        scene=np.strings.find(classes, SCENE_MISMATCH) >= 0,
-        types=np.strings.find(classes[:, None], np.array(TYPES)) >= 0,
+        known=np.array([bool(r.fake_cls and size) for r, size in zip(records, sizes, strict=True)]),
+        fake=fake,
+        scene=scene,
+        types=types,
         boxes=np.array(boxes, dtype=np.float32),
         words_known=np.array([record.word_positions is not None for record in records]),
         pieces=np.concatenate(piece_labels),
         piece_rows=np.repeat(np.arange(len(records)), list(map(len, piece_labels))),
         dgm4=np.array([record.has_dgm4_labels for record in records]),
+    )
+
+
+def parse_class_labels(records: Sequence[Record]) -> tuple[BoolArray, BoolArray, BoolArray]:
+    """Return the `fake`, `scene` and `types` of `Labels`."""
+    classes = np.array([record.fake_cls or "" for record in records], dtype=np.str_)
+    return (
+        (classes != "") & (classes != PRISTINE),
+        np.strings.find(classes, SCENE_MISMATCH) >= 0,
+        np.strings.find(classes[:, None], np.array(TYPES)) >= 0,
     )
 
 
@@ -70,7 +80,7 @@ def normalize_target_box(
 
 
 def get_piece_labels(item: Item, max_words: int) -> BoolArray:
-    words, positions = item.caption.words, set(item.record.word_positions or ())
+    words, positions = item.caption.words, set(item.record.edited_word_indices or ())
     if item.record.has_dgm4_labels:
         # These indices drift after a hyphen or a symbol, but the published numbers use them.
         words, positions = item.caption.tokenizer_words, {p for p in positions if p < max_words}
