@@ -6,7 +6,6 @@ weights in HAMMER's encoders: they have the outliers that random weights lack.
 """
 
 import argparse
-import math
 from unittest.mock import patch
 
 import numpy as np
@@ -70,7 +69,7 @@ def main() -> None:
     parser.add_argument("--config", default="test")
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     args = parser.parse_args()
-    with patch("sgs.scoring.head.weights.FIRST_INT8_VERSION", math.inf):
+    with patch("sgs.scoring.head.format4.Format4.precision", None):
         exact, fast = (
             evaluate_config(load_config(EvalConfig, args.config, args.overrides, precision=p))
             for p in ("exact", "fast")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from sgs.base.cpus import count_available_cpus
 from sgs.base.errors import InputError
 
 FILES_PER_TASK = 128  # Submitting one small file to a thread costs more than hashing it.
@@ -69,7 +70,7 @@ def _get_cache_entry(path: str | Path, status: os.stat_result) -> Path:
 
 def map_files[S, T](function: Callable[[S], T], sources: Sequence[S]) -> list[T]:
     """Apply an I/O-bound `function` to many files, in threads."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ThreadPoolExecutor(min(count_available_cpus(), 4)) as pool:
         parts = pool.map(lambda part: list(map(function, part)), batched(sources, FILES_PER_TASK))
         return list(chain.from_iterable(parts))
 

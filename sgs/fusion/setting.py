@@ -209,7 +209,11 @@ def load_calibration(path: Path, config: EvalConfig) -> Calibration:
             "`sgs test` on authentic photos without `fusion.calibration`, then `sgs calibrate`."
         )
     names_no_head = calibration.head is None and HEAD_CUES.keys() & calibration.cues
-    if head and names_no_head and read_head_info(head.weights_file).version > 1:
+    if (
+        head
+        and names_no_head
+        and not read_head_info(head.weights_file).format.accepts_unnamed_calibration
+    ):
         raise InputError(
             f"The calibration {path} names no scene head, so it is valid only for a head of "
             f"format 1, and {head.weights_file} is newer. Make a new one: run `sgs test` on "

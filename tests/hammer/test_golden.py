@@ -14,7 +14,7 @@ from hammer.images import normalize_pixels, resize_image
 from sgs.config import EvalConfig
 from sgs.data.images import decode_record_image
 from sgs.evaluation.metrics.values import compute_metrics
-from sgs.evaluation.results.inference import Evaluation, check_inputs, infer_records
+from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.evaluation.results.run_directory import format_result_line
 
 TOLERANCE = 2e-5

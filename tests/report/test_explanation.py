@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sgs.evaluation.results.predictions import RECORD_FIELDS, RESULT_FIELDS
+from sgs.data.predictions import RECORD_FIELDS, RESULT_FIELDS
 from sgs.report.explanation import ExplanationContext, explain_row
 from sgs.report.marks import WordMark, truncate_words
 from sgs.report.verdict_text import describe_verdict

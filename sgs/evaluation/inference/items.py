@@ -1,5 +1,6 @@
 """Records with their tokens and content keys, and their grouping into batches."""
 
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from sgs.data.record import Record
 from sgs.detectors.base import Tokenizer
 
 TOKENIZER_BATCH_SIZE = 1024
+SPECIAL_TOKEN = re.compile(r"<[^\s<>]+>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,11 @@ def create_items(
         conversions += ["scaled"] if identity.has_high_bit_depth else []
         # An unreadable image is keyed by its name. Decoding fails too, and reports the cause.
         image_key = hash_values(identity.sha256 or name, not record.upright, *conversions)
-        key = hash_values(image_key, record.text)
+        # Outputs that were stored while `<eos>` could be a special token must not be reused.
+        marker = (
+            ["tokens as text"] if "<" in record.text and SPECIAL_TOKEN.search(record.text) else []
+        )
+        key = hash_values(image_key, record.text, *marker)
         items.append(Item(row, record, captions[record.text], identity.sha256, image_key, key))
     return _assign_fixed_batches(items, fixed_batch_size) if fixed_batch_size else items
 

@@ -14,6 +14,7 @@ from sgs.data.decoding import MISSING_IMAGE
 from sgs.data.predictions import RESULT_FIELDS, VERSION
 from sgs.data.record import FAKE_CLASSES
 from sgs.evaluation.inference.arrays import TEXT_TYPES
+from sgs.evaluation.inference.head_stage import build_caption_notes
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.labels import Labels
 from sgs.evaluation.inference.run import Inference
@@ -47,6 +48,7 @@ def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[s
         for name in (name for name in results if name.startswith("hammer_")):
             results[name][row] = None
     records = [item.record for item in items]
+    head_notes = build_caption_notes(inference.pipeline.scorers, (r.text for r in records))
     scene_index = RESULT_FIELDS.index("scene_score")
     similarities = (f"sim_{cue}" for cue in HEAD_CUES)
     fields = (
@@ -71,7 +73,9 @@ def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[s
         "news_item": [record.news_item for record in records],
         "tokenizer": [str(inference.pipeline.tokenizer_spec)] * len(items),
         "notes": [
-            _list_notes(inference, item, is_skipped) if image else []
+            [*_list_notes(inference, item, is_skipped), *head_notes.get(item.record.text, ())]
+            if image
+            else []
             for item, image, is_skipped in zip(items, images, skipped.tolist(), strict=True)
         ],
         "error": [inference.errors.get(item.row) for item in items],

@@ -14,7 +14,7 @@ from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.ablation.tuning import Tuner
 from sgs.evaluation.inference.items import assign_item_groups
 from sgs.evaluation.metrics.values import compute_metrics
-from sgs.evaluation.results.inference import Evaluation, check_inputs, infer_records
+from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.fusion.rule import FusionRule
 from sgs.scoring.base import HEAD_CUES
 
