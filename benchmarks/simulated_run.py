@@ -4,19 +4,19 @@ It exercises everything after the models at any size. Its figures say nothing ab
 """
 
 import json
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import save_file
 from skimage import data
+from tokenizers import BertWordPieceTokenizer
 
 from hammer.config import TYPES
 from sgs.base.files import hash_file
 from sgs.config import EvalConfig, parse_config
-from sgs.config.head import HeadConfig
 from sgs.data.masks import pack_mask
 from sgs.detectors.base import DetectorOutput
 from sgs.evaluation.inference.items import Item, create_items
@@ -25,7 +25,7 @@ from sgs.evaluation.inference.stages import ImageInfo, SceneOutput
 from sgs.evaluation.inference.stores import RunStores
 from sgs.evaluation.results.evaluation import check_inputs
 from sgs.fusion.calibration import Calibration
-from sgs.scoring.base import HEAD_CUES
+from sgs.scoring.head_file import HeadInfo, format_metadata
 
 SIZE = (400, 300)
 OUTLETS = ("bbc", "guardian", "usa_today", "washington_post")
@@ -53,17 +53,31 @@ def simulate_run(
     ]
     # Every output is stored, so the weights are hashed but never loaded.
     (weights := directory / "weights").write_text("simulated")
-    reference = {name: random.normal(size=2000) for name in HEAD_CUES}
-    head = shutil.copy(HeadConfig().weights_file, directory)
-    calibration = Calibration.fit(reference, 0.05, dict.fromkeys(HEAD_CUES, 1), hash_file(head))
+    reference = {name: random.normal(size=2000) for name in CUE_SHIFTS}
+    model = _write_model_files(directory / "model")
+    head = directory / "scene-head.safetensors"
+    save_file({}, head, format_metadata(HeadInfo(4, str(model))))
+    calibration = Calibration.fit(reference, 0.05, dict.fromkeys(CUE_SHIFTS, 1), hash_file(head))
     calibration.save(directory / "calibration.json")
     keys = {
         "val_file": [str(file) for file in files],
         "checkpoint": str(weights),
-        "sgs": {"head": {"weights": str(head), "model": str(weights)}},
+        "sgs": {"head": {"weights": str(head)}},
+        "text_encoder": str(model),
     }
     _store_outputs(parse_config(EvalConfig, keys), directory / "results", random)
     return keys
+
+
+def _write_model_files(directory: Path) -> Path:
+    """Write the tokenizers that a run on stored outputs reads, so that nothing is downloaded."""
+    directory.mkdir()
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS.split()]
+    (directory / "vocab.txt").write_text("\n".join(vocabulary))
+    (directory / "config.json").write_text(json.dumps({"model_type": "siglip"}))
+    tokenizer = BertWordPieceTokenizer(str(directory / "vocab.txt"))
+    tokenizer.save(str(directory / "tokenizer.json"))
+    return directory
 
 
 def _write_split(

@@ -18,17 +18,10 @@ from numpy.typing import ArrayLike
 from sgs.base.errors import InputError
 from sgs.base.files import write_text
 from sgs.fusion.arrays import Float64Array
+from sgs.scoring.cue_specs import CueSpec, get_cue_spec
 
 VERSIONS = (1, 2)
-"""Version 1 has neither PICTURE_RAMP nor OVERLAPPING_CUES."""
-DEFAULT_RAMP = (3.0, 1.0)
-"""Onset and slope: a value counts for little until under 5% of authentic photos reach it."""
-PICTURE_RAMP = (4.25, 2.0)
-"""For the head's picture cues. Their moderate values are common in authentic news, and must not
-outrank a caption's moderate mismatch."""
-PICTURE_CUES = ("fg_bg", "backdrop")
-OVERLAPPING_CUES = ("fg_text", "bg_text")
-"""An unrelated caption raises both, so only the larger of their terms counts."""
+"""In version 1, every cue has the default ramp, and no cues overlap."""
 MAX_ROWS = 20_000
 _KNOTS = 12
 _TAIL_ROWS = 10
@@ -147,12 +140,14 @@ class Calibration:
         cue = np.asarray(values, dtype=np.float64)
         if name not in self._surprisals:
             return np.full(cue.shape, np.nan)
-        is_steep = self.version > 1 and name in PICTURE_CUES
-        onset, slope = PICTURE_RAMP if is_steep else DEFAULT_RAMP
+        onset, slope = self._get_spec(name).ramp
         excess = slope * (self._surprisals[name](cue) - onset)
         softplus = np.maximum(excess, 0) + np.log1p(np.exp(-np.abs(excess)))
         evidence: Float64Array = softplus - np.log1p(np.exp(-slope * onset))
         return evidence
+
+    def _get_spec(self, name: str) -> CueSpec:
+        return get_cue_spec(name) if self.version > 1 else CueSpec("picture", name)
 
     def compute_scores(
         self, cues: Mapping[str, ArrayLike], weights: Mapping[str, float]
@@ -167,10 +162,11 @@ class Calibration:
         """Return the scene scores, given each cue's `compute_evidence`."""
         total = np.full(np.shape(next(iter(evidence.values()), ())), np.nan)
         positive = self._select_positive_weights(weights)
-        terms = {name: positive[name] * evidence[name] for name in positive if name in evidence}
-        first, second = OVERLAPPING_CUES
-        if self.version > 1 and first in terms and second in terms:
-            terms[first] = np.fmax(terms[first], terms.pop(second))
+        terms: dict[tuple[str | None, ...], Float64Array] = {}
+        for name in (name for name in positive if name in evidence):
+            group = self._get_spec(name).overlap_group
+            key, term = (group,) if group else (None, name), positive[name] * evidence[name]
+            terms[key] = np.fmax(terms[key], term) if key in terms else term
         for term in terms.values():
             total = np.fmax(total + term, np.fmax(total, term))
         return total

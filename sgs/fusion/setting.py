@@ -18,7 +18,7 @@ from sgs.fusion.calibration import Calibration
 from sgs.fusion.logistic import LogisticModel
 from sgs.fusion.rule import FusionRule, IsolatedRule
 from sgs.plugins import FUSION_RULES, find_class, hash_class_code
-from sgs.scoring.base import HEAD_CUES
+from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head_file import read_head_info
 
 
@@ -208,7 +208,7 @@ def load_calibration(path: Path, config: EvalConfig) -> Calibration:
             f"{head.weights_file}. Use the weights that it was made with, or make a new one: run "
             "`sgs test` on authentic photos without `fusion.calibration`, then `sgs calibrate`."
         )
-    names_no_head = calibration.head is None and HEAD_CUES.keys() & calibration.cues
+    names_no_head = calibration.head is None and CUE_SPECS.keys() & calibration.cues
     if (
         head
         and names_no_head

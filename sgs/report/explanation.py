@@ -23,14 +23,8 @@ from sgs.report.marks import (
     list_box_marks,
     list_word_marks,
 )
-from sgs.scoring.base import HEAD_CUES
+from sgs.scoring.cue_specs import CUE_SPECS, get_cue_spec
 
-CUE_LABELS = {
-    "fg_text": "Subject vs. caption",
-    "bg_text": "Background vs. caption",
-    "fg_bg": "Subject vs. background",
-    "backdrop": "Implausible backdrop",
-}
 CUE_LEGEND = (
     "A higher cue is more suspect. The scene score grows with how rare the cues' values are among "
     "the calibration's authentic photos."
@@ -60,7 +54,7 @@ class ExplanationContext:
             "box" in find_provided_outputs(evaluation.columns, "hammer"),
             fusion.get("threshold"),
             fusion.get("weights", {}),
-            fusion.get("kinds", HEAD_CUES),
+            fusion.get("kinds", {}),
             evaluation.reference,
             provenance.config.get("fusion", {}).get("targets", TARGETS),
         )
@@ -205,7 +199,7 @@ def _describe_scene_abstention(row: Row, context: ExplanationContext) -> str:
 
 
 def _explain_cue(name: str, row: Row, context: ExplanationContext) -> Finding:
-    key, label = f"cue_{name}", CUE_LABELS.get(name, name)
+    key, label = f"cue_{name}", get_cue_spec(name).label
     if (value := row.get(key)) is None:
         reason = _describe_cue_abstention(name, row, context)
         return Finding(key, label, None, f"abstained: {reason}")
@@ -225,14 +219,14 @@ def _explain_cue(name: str, row: Row, context: ExplanationContext) -> Finding:
 
 
 def _describe_cue_abstention(name: str, row: Row, context: ExplanationContext) -> str:
-    reads_caption = context.kinds.get(name) == "caption"
+    reads_caption = context.kinds.get(name, get_cue_spec(name).kind) == "caption"
     if reads_caption and not row["text"].strip():
         return "there is no caption"
-    if name not in HEAD_CUES:
+    if name not in CUE_SPECS:
         return "its scorer or table gave no value"
-    if row["subject_box"] is None and all(row.get(f"cue_{cue}") is None for cue in HEAD_CUES):
+    if row["subject_box"] is None and all(row.get(f"cue_{cue}") is None for cue in CUE_SPECS):
         return "no subject or background was found"
-    if row["subject_box"] is None and name.startswith("fg_"):
+    if row["subject_box"] is None and CUE_SPECS[name].needs_subject:
         return "no subject was found"
     return "the caption is boilerplate" if reads_caption else "the head gave no value"
 

@@ -10,9 +10,10 @@ from markupsafe import Markup, escape
 
 from sgs.base.text import escape_controls
 from sgs.report import tables, terminal
-from sgs.report.explanation import CUE_LABELS, CUE_LEGEND, format_class
+from sgs.report.explanation import CUE_LEGEND, format_class
 from sgs.report.marks import BoxMark, truncate_words
 from sgs.report.overlay import COLOURS
+from sgs.scoring.cue_specs import CUE_SPECS
 
 
 @cache
@@ -39,7 +40,7 @@ def get_environment() -> Environment:
         truncate_words=truncate_words,
     )
     environment.globals.update(
-        box_mark=BoxMark, colours=COLOURS, cue_labels=CUE_LABELS, cue_legend=CUE_LEGEND
+        box_mark=BoxMark, colours=COLOURS, cue_specs=CUE_SPECS, cue_legend=CUE_LEGEND
     )
     return environment
 

@@ -3,13 +3,8 @@
 from sgs.base.store import Row
 from sgs.base.text import escape_controls
 from sgs.report.explanation import CUE_LEGEND, Explanation
+from sgs.scoring.cue_specs import SIMILARITY_LABELS
 
-REGION_SCORES = {
-    "sim_fg_text": "subject–caption",
-    "sim_bg_text": "background–caption",
-    "sim_fg_bg": "subject–background",
-    "sim_backdrop": "backdrop",
-}
 LEGEND = f"{CUE_LEGEND}\nA higher region score means more agreement, or a more plausible backdrop."
 
 
@@ -19,7 +14,9 @@ def describe_verdict(row: Row, explanation: Explanation) -> str:
     else:
         findings = [*explanation.scores, *explanation.cues]
         similarities = [
-            f"{name} {row[key]:.3f}" for key, name in REGION_SCORES.items() if row[key] is not None
+            f"{name} {row[key]:.3f}"
+            for key, name in SIMILARITY_LABELS.items()
+            if row.get(key) is not None
         ]
         lines = [
             ("Caption", row["text"]),

@@ -11,13 +11,6 @@ from PIL.Image import Image
 from sgs.config.fields import CueKind
 from sgs.data.masks import Mask
 
-HEAD_CUES: Mapping[str, CueKind] = {
-    "fg_text": "caption",
-    "bg_text": "caption",
-    "fg_bg": "picture",
-    "backdrop": "picture",
-}
-
 
 @dataclass(frozen=True)
 class Sample:

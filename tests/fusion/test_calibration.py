@@ -8,8 +8,8 @@ import pytest
 
 from sgs.base.errors import InputError
 from sgs.fusion.calibration import Calibration
-from sgs.scoring.base import HEAD_CUES
 
+HEAD_CUES = {"fg_text": "caption", "bg_text": "caption", "fg_bg": "picture", "backdrop": "picture"}
 WEIGHTS = {"normal": 1.0, "skewed": 0.5, "floored": 2.0}
 
 

@@ -14,8 +14,8 @@ from sgs.fusion.fuse import fuse_outputs
 from sgs.fusion.logistic import fit_logistic_model
 from sgs.fusion.setting import FusionSetting
 from sgs.plugins import FUSION_RULES
-from sgs.scoring.base import HEAD_CUES
 
+HEAD_CUES = {"fg_text": "caption", "bg_text": "caption", "fg_bg": "picture", "backdrop": "picture"}
 ROWS = 3000
 ARRAYS = ("binary_logits", "type_logits", "boxes", "token_logits")
 ONES = dict.fromkeys(HEAD_CUES, 1.0)

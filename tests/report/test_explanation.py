@@ -7,8 +7,8 @@ from sgs.data.predictions import RECORD_FIELDS, RESULT_FIELDS
 from sgs.report.explanation import ExplanationContext, explain_row
 from sgs.report.marks import WordMark, truncate_words
 from sgs.report.verdict_text import describe_verdict
-from sgs.scoring.base import HEAD_CUES
 
+HEAD_CUES = {"fg_text": "caption", "bg_text": "caption", "fg_bg": "picture", "backdrop": "picture"}
 FACE, SUBJECT = [1, 2, 3, 4], [0, 0, 9, 9]
 CONTEXT = ExplanationContext(
     "Mine",

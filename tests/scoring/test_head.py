@@ -14,7 +14,8 @@ from sgs.data.swaps.compositing import DEGRADATIONS, paste_subject
 from sgs.fusion.calibration import Calibration
 from sgs.runtime.device import Runtime
 from sgs.scoring.backbones import load_backbone
-from sgs.scoring.base import HEAD_CUES, Scores
+from sgs.scoring.base import Scores
+from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head import SceneHead, text
 from sgs.scoring.head.model import Format4Head
 from sgs.scoring.head.weights import HeadWeights
@@ -98,7 +99,7 @@ def test_given_masks_replace_the_predicted_ones(head, photos):
     pixels = head.stack_images([photos["coffee"], photos["camera"]])
     scores, masks = score_pairs(head, pixels, [0, 1], ["A cup of coffee"] * 2, [square, None])
     assert unpack_mask(masks[0]).mean() == 0.25 and masks[0].box == (0.25, 0.25, 0.75, 0.75)
-    assert (set(scores[0].cues), masks[1]) == (set(HEAD_CUES), None)
+    assert (set(scores[0].cues), masks[1]) == (set(CUE_SPECS), None)
     assert set(scores[1].cues) == {"bg_text", "backdrop"}
 
 
@@ -124,7 +125,7 @@ def test_only_an_empty_or_boilerplate_caption_abstains(head, photos):
     boilerplate = [" ", "Picture supplied", "No caption provided", "A photo of a person"]
     informative = ["Lopez quit on Sunday", "File photo of a tractor", "TIMES Ã¦Â¾Â³Ã©â€“â‚¬ " * 5]
     scores = score_captions(head, photos["camera"], *boilerplate, *informative)
-    assert [set(row.cues) for row in scores] == [{"fg_bg", "backdrop"}] * 4 + [set(HEAD_CUES)] * 3
+    assert [set(row.cues) for row in scores] == [{"fg_bg", "backdrop"}] * 4 + [set(CUE_SPECS)] * 3
     assert set(scores[0].details) == {"sim_fg_bg", "sim_backdrop"}
     assert "bg_text" not in scores[1].words
 

@@ -14,7 +14,7 @@ from sgs.data.masks import pack_masks, unpack_mask
 from sgs.data.pixels import ImageTransform, resize_image
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.stages import Model, SceneOutput, Stage
-from sgs.scoring.base import HEAD_CUES
+from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head.base import HeadOutputs, SceneHead
 from sgs.scoring.head_file import read_head_info
 
@@ -34,7 +34,7 @@ class HeadStage(Stage[SceneOutput]):
         info = read_head_info(config.weights_file)
         self.format, self.fitted_model = info.format, info.model
         self.model = config.model or info.model
-        self.cues = {name: HEAD_CUES[name] for name in self.format.cue_names}
+        self.cues = {name: CUE_SPECS[name].kind for name in self.format.cue_names}
 
     def get_settings(self) -> dict[str, Any]:
         # Checked here too, because a run whose outputs are all stored never loads the model.

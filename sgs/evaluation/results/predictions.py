@@ -32,7 +32,7 @@ from sgs.fusion.arrays import (
 from sgs.fusion.fuse import FusedOutputs, fuse_outputs
 from sgs.fusion.rule import FULL_STRENGTH_WEIGHT
 from sgs.fusion.setting import FusionSetting
-from sgs.scoring.base import HEAD_CUES
+from sgs.scoring.cue_specs import SIMILARITY_LABELS
 
 
 def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[str, list[Any]]:
@@ -50,10 +50,9 @@ def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[s
     records = [item.record for item in items]
     head_notes = build_caption_notes(inference.pipeline.scorers, (r.text for r in records))
     scene_index = RESULT_FIELDS.index("scene_score")
-    similarities = (f"sim_{cue}" for cue in HEAD_CUES)
     fields = (
         *RESULT_FIELDS[:scene_index],
-        *similarities,
+        *SIMILARITY_LABELS,
         *RESULT_FIELDS[scene_index:],
         "fused_types",
     )

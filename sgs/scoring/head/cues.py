@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from sgs.scoring.backbones.base import Widths
+from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head.caption import (
     CENTRED_COSINES,
     CaptionClassifier,
@@ -22,8 +23,8 @@ from sgs.scoring.head.regions import Regions
 from sgs.scoring.head.text import EncodedText
 
 CUES = Format4.cue_names
-SUBJECT_CUES = ("fg_text", "fg_bg")
-CAPTION_CUES = ("fg_text", "bg_text")
+SUBJECT_CUES = tuple(name for name in CUES if CUE_SPECS[name].needs_subject)
+CAPTION_CUES = tuple(name for name in CUES if CUE_SPECS[name].kind == "caption")
 DETAILS = ("sim_fg_text", "sim_bg_text", "sim_fg_bg", "sim_backdrop")
 WORDS = ("fg_text", "bg_text", "sim_fg_text", "sim_bg_text")
 

@@ -10,8 +10,8 @@ from sgs.cli import main
 from sgs.config import load_config
 from sgs.evaluation.ablation.config import AblationConfig
 from sgs.evaluation.ablation.grid import Grid
-from sgs.scoring.base import HEAD_CUES
 
+HEAD_CUES = {"fg_text": "caption", "bg_text": "caption", "fg_bg": "picture", "backdrop": "picture"}
 # One value a key, so that there is nothing to plot.
 POINT = {"weights": {"backdrop": 0}, "false_alarm_rate": 0.02, "token_weight": 0}
 

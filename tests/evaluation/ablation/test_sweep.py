@@ -16,8 +16,8 @@ from sgs.evaluation.inference.items import assign_item_groups
 from sgs.evaluation.metrics.values import compute_metrics
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.fusion.rule import FusionRule
-from sgs.scoring.base import HEAD_CUES
 
+HEAD_CUES = {"fg_text": "caption", "bg_text": "caption", "fg_bg": "picture", "backdrop": "picture"}
 EVERY_KEY = {
     "weights": {"fg_text": [0, 2], "fg_bg": [0, 1]},
     "false_alarm_rate": [0.01, 0.3],
