@@ -20,12 +20,12 @@ from sgs.config import EvalConfig, load_config
 from sgs.detectors.hammer.detector import PUBLISHED
 from sgs.evaluation.inference.labels import Labels
 from sgs.evaluation.inference.run import Inference
-from sgs.evaluation.metrics.grades import grade_detections
+from sgs.evaluation.metrics.row_metrics import compute_row_metrics
 from sgs.evaluation.metrics.values import compute_metrics
 from sgs.evaluation.results.evaluation import check_inputs, infer_records
 from sgs.evaluation.results.provenance import DGM4_TEST_ROWS
-from sgs.fusion.arrays import Detections, RawOutputs, select_pieces
 from sgs.fusion.fuse import fuse_outputs
+from sgs.fusion.outputs import Detections, RawOutputs, select_pieces
 
 # The rows of DGM4's validation split, by (has a face edit, kind of text edit).
 CLASS_COUNTS = {
@@ -104,7 +104,7 @@ def main() -> None:
     base = simulate_hammer(labels, random)
     fused = fuse_outputs(replace(outputs, base=base), news.pipeline.fusion).detections
     before, after = (
-        compute_metrics(grade_detections(detections, labels)) for detections in (base, fused)
+        compute_metrics(compute_row_metrics(detections, labels)) for detections in (base, fused)
     )
     print(f"{'':<18}{'simulated':>10}{'fused':>8}{'change':>8}")
     for name in REPORTED:

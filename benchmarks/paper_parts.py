@@ -66,7 +66,7 @@ def configure_scorers(names: list[str]) -> dict[str, Any]:
 
 def compute_auc_interval(evaluation: Evaluation, scores: Any) -> str:
     """Return the AUC, with a 95% interval from resampling subjects."""
-    fake, ids = evaluation.grades["scene"].fake, np.array(evaluation.columns["id"])
+    fake, ids = evaluation.row_metrics["scene"].fake, np.array(evaluation.columns["id"])
     groups = [np.flatnonzero(ids == subject) for subject in np.unique(ids)]
     draws = np.random.default_rng(0).integers(len(groups), size=(1000, len(groups)))
     samples = (np.concatenate([groups[index] for index in draw]) for draw in draws)
@@ -95,8 +95,8 @@ def measure_scorers(args: argparse.Namespace) -> None:
             evaluate_records(records, build_scene_pipeline({}), args.out)
             for records in sets.values()
         )
-        found = swaps.grades["scene"]
-        print_scorer("head", swaps, found.scores, found.flags, news.grades["scene"].flags)
+        found = swaps.row_metrics["scene"]
+        print_scorer("head", swaps, found.scores, found.flags, news.row_metrics["scene"].flags)
     if not (names := [name for name in args.only if name != "head"]):
         return
     runs = []
@@ -107,7 +107,9 @@ def measure_scorers(args: argparse.Namespace) -> None:
     for name in names:
         cue, news_cue = (run.cues[name] for run in runs)
         threshold = SCORERS[name][1]
-        threshold = np.median(cue[runs[0].grades["scene"].fake]) if threshold is None else threshold
+        threshold = (
+            np.median(cue[runs[0].row_metrics["scene"].fake]) if threshold is None else threshold
+        )
         print_scorer(name, runs[0], cue, cue > threshold, news_cue > threshold)
 
 
@@ -125,7 +127,7 @@ def measure_segmenters(args: argparse.Namespace) -> None:
             found = np.zeros_like(truth) if mask is None else resize_mask(mask, size)
             overlaps.append((found & truth).sum() / (found | truth).sum())
         run = evaluate_records(swaps, build_scene_pipeline({"segmenter": name}), args.out)
-        auc = compute_auc_interval(run, run.grades["scene"].scores)
+        auc = compute_auc_interval(run, run.row_metrics["scene"].scores)
         print(f"| {name} | {np.mean(overlaps):.2f} | {auc} |")
 
 

@@ -31,9 +31,12 @@ FEATURE_ROWS = 16
 
 
 def compare_decisions(exact: Evaluation, fast: Evaluation) -> None:
-    for system, first in exact.grades.items():
-        second = fast.grades[system]
-        areas = (f"{compute_auc(grades.scores, grades.fake):.2f}" for grades in (first, second))
+    for system, first in exact.row_metrics.items():
+        second = fast.row_metrics[system]
+        areas = (
+            f"{compute_auc(row_metrics.scores, row_metrics.fake):.2f}"
+            for row_metrics in (first, second)
+        )
         same = np.mean(first.flags == second.flags)
         print(f"{system:<8}{same:.1%} of {len(first.flags)} decisions agree; AUC", *areas)
 

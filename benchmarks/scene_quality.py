@@ -42,34 +42,36 @@ def format_bootstrap(measure: Callable[[np.ndarray], float | None], groups: np.n
 
 def report_set(config: EvalConfig, output_dir: Path) -> None:
     run = infer_records(*check_inputs(config), output_dir)
-    grades = Evaluation.build(run, config, run.pipeline.fusion).grades["scene"]
+    row_metrics = Evaluation.build(run, config, run.pipeline.fusion).row_metrics["scene"]
     groups = assign_item_groups(run.items)
-    print(f"  abstains on {np.isnan(grades.scores).mean():.1%}")
+    print(f"  abstains on {np.isnan(row_metrics.scores).mean():.1%}")
     classes = np.array([item.record.fake_cls or "orig" for item in run.items])
     # An image that is captioned alike in several files is one observation.
     first = np.isin(np.arange(len(classes)), list({i.key: i.row for i in run.items}.values()))
     for name in np.unique(classes):
-        print(f"  flags {name}: {format_rate(grades.flags[first & (classes == name)])}")
+        print(f"  flags {name}: {format_rate(row_metrics.flags[first & (classes == name)])}")
 
     def compute_area(scores: np.ndarray, rows: np.ndarray) -> float | None:
-        percent = compute_auc(scores[rows], grades.fake[rows])
+        percent = compute_auc(scores[rows], row_metrics.fake[rows])
         return None if percent is None else percent / 100
 
-    if 0 < grades.fake.mean() < 1:
-        print(f"  AUC {format_bootstrap(lambda rows: compute_area(grades.scores, rows), groups)}")
+    if 0 < row_metrics.fake.mean() < 1:
+        print(
+            f"  AUC {format_bootstrap(lambda rows: compute_area(row_metrics.scores, rows), groups)}"
+        )
         for name, cue in run.outputs.scene.cues.items():
             rows = np.flatnonzero(~np.isnan(cue))
             if (value := compute_area(cue, rows)) is not None:
                 print(f"  AUC of {name} {value:.3f}, on the {len(rows)} rows that it scores")
-    if (boxed := first & grades.box_given & grades.box_expected).any():
-        iou = grades.iou[boxed]
+    if (boxed := first & row_metrics.box_given & row_metrics.box_expected).any():
+        iou = row_metrics.iou[boxed]
         mean = format_bootstrap(
             lambda rows: iou[rows].mean(), np.unique(groups[boxed], return_inverse=True)[1]
         )
         print(f"  IoU of the {len(iou)} boxes supplied {mean}")
-    for name in np.unique(classes[grades.pieces[:, 2:].any(axis=1)]):
-        chosen = np.flatnonzero((classes == name) | ~grades.fake)
-        part = grades.select(chosen)
+    for name in np.unique(classes[row_metrics.pieces[:, 2:].any(axis=1)]):
+        chosen = np.flatnonzero((classes == name) | ~row_metrics.fake)
+        part = row_metrics.select(chosen)
         f1 = format_bootstrap(
             lambda r, p=part: compute_metrics(p.select(r))["F1_tok"] / 100,
             groups[chosen],
@@ -86,7 +88,9 @@ def report_masks(head: SceneHead, photos: Iterable[AnnotatedImage]) -> None:
         if (truth := photo.draw_people_mask(image.size)).mean() > 0.04:
             (mask,) = head.segment_images([image])
             found = truth & False if mask is None else mask & ~photo.draw_unknown_mask(image.size)
-            ious.append(((found & truth).sum() / (found | truth).sum(), not photo.unoutlined))
+            ious.append(
+                ((found & truth).sum() / (found | truth).sum(), not photo.unsegmented_boxes)
+            )
     iou, complete = np.array(ious).T
     for name, values in (("all", iou), ("everyone outlined", iou[complete > 0])):
         mean = format_bootstrap(lambda rows, v=values: v[rows].mean(), np.arange(len(values)))

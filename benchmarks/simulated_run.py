@@ -21,10 +21,11 @@ from sgs.data.masks import pack_mask
 from sgs.detectors.base import DetectorOutput
 from sgs.evaluation.inference.items import Item, create_items
 from sgs.evaluation.inference.labels import get_piece_labels, normalize_target_box
-from sgs.evaluation.inference.stages import ImageInfo, SceneOutput
+from sgs.evaluation.inference.stages import ImageInfo
 from sgs.evaluation.inference.stores import RunStores
 from sgs.evaluation.results.evaluation import check_inputs
 from sgs.fusion.calibration import Calibration
+from sgs.scoring.base import Scores
 from sgs.scoring.head_file import HeadInfo, format_metadata
 
 SIZE = (400, 300)
@@ -124,15 +125,15 @@ def _store_outputs(config: EvalConfig, output_dir: Path, random: np.random.Gener
         stores[stage].add_outputs({stage.get_key(item): make(item) for item in items}, "simulated")
 
 
-def _simulate_scene_output(item: Item, subject: Any, random: np.random.Generator) -> SceneOutput:
+def _simulate_scene_output(item: Item, subject: Any, random: np.random.Generator) -> Scores:
     if subject is None:
-        return SceneOutput()
+        return Scores()
     swapped = item.record.fake_cls == "scene_mismatch"
     cues = {name: random.normal(shift * swapped) for name, shift in CUE_SHIFTS.items()}
     count = len(item.record.text.split())
     details = {f"sim_{name}": -value / 10 for name, value in cues.items()}
     words = {name: random.normal(-2, size=count) for name in ("fg_text", "bg_text")}
-    return SceneOutput(cues, details, words, subject)
+    return Scores(cues, details, words, subject=subject)
 
 
 def _simulate_detector_output(item: Item, random: np.random.Generator) -> DetectorOutput:

@@ -17,7 +17,7 @@ from sgs.data.record import Record
 from sgs.detectors.base import AttentionModel
 from sgs.evaluation.inference.pipeline import build_pipeline
 from sgs.evaluation.results.evaluation import Evaluation, evaluate_records
-from sgs.fusion.arrays import Float32Array
+from sgs.fusion.outputs import Float32Array
 from sgs.report.explanation import ExplanationContext
 from sgs.report.verdict import Verdict
 from sgs.runtime.memory import enable_huge_pages

@@ -77,7 +77,7 @@ class Plugin:
         return cls(key, component.type, plugin_class, options)
 
     @property
-    def built_in(self) -> bool:
+    def is_built_in(self) -> bool:
         return ":" not in self.type
 
     @property
@@ -124,7 +124,7 @@ class Plugin:
             "revisions": {name: hub.get_revision(name) for name in self.models},
             "files": [self._path_hashes[text] for text in strings if text in self._path_hashes],
         }
-        if self.built_in:
+        if self.is_built_in:
             return (
                 settings | {"source": []} | ({"loader": hub.LOADER_VERSION} if self.models else {})
             )
@@ -137,7 +137,7 @@ class Plugin:
         for text in dict.fromkeys(_list_strings(self.options)):
             path = Path(expanduser(text))  # noqa: PTH111
             # A built-in class identifies the files of its directories itself, as models do.
-            is_hashed_elsewhere = self.built_in or text in self.models
+            is_hashed_elsewhere = self.is_built_in or text in self.models
             is_separator = not text or text == path.anchor
             if isfile(path):  # noqa: PTH113
                 hashes[text] = hash_file(path)

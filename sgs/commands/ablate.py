@@ -1,5 +1,6 @@
-"""The `ablate` command: evaluate, sweep, write and print."""
+"""Sweep fusion settings over a run's stored outputs, or compare finished runs."""
 
+import argparse
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +13,11 @@ from sgs.base.errors import InputError, collect_errors, raise_problems
 from sgs.base.files import hash_file
 from sgs.base.store import hash_values
 from sgs.base.text import escape_controls
+from sgs.commands import options
 from sgs.commands.ablation_files import write_study
+from sgs.commands.compare import run_comparison
 from sgs.commands.inputs import resolve_inputs
-from sgs.config import EvalConfig
+from sgs.config import EvalConfig, load_config
 from sgs.data.record import PRISTINE, Record
 from sgs.data.records import read_records
 from sgs.evaluation.ablation.config import AblationConfig
@@ -29,10 +32,40 @@ from sgs.evaluation.results.evaluation import Evaluation, check_inputs
 from sgs.evaluation.results.provenance import hash_inputs
 from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.evaluation.results.summary import summarize_evaluation
-from sgs.fusion.arrays import BoolArray
+from sgs.fusion.outputs import BoolArray
 from sgs.report.html import write_report
 from sgs.report.plots import write_plots
 from sgs.report.tables import RULE_METRICS, describe_setting, print_results, print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config_arguments(parser, default="ablation")
+    options.add_model_arguments(parser)
+    options.add_output_arguments(parser)
+    options.add_recompute_argument(parser)
+    parser.add_argument(
+        "--compare",
+        nargs="+",
+        metavar="[NAME=]RUN",
+        help="instead of a sweep, compare finished runs on the same records with the first",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.compare:
+        if args.overrides:
+            raise InputError(f"--compare takes runs and no config keys: {args.overrides[0]}")
+        if args.recompute:
+            raise InputError("--compare runs no model, so it does not take --recompute.")
+
+        return run_comparison(args.compare, args.output_dir, args.log_num)
+
+    flags = options.get_model_flags(args)
+    config = load_config(
+        AblationConfig, args.config, args.overrides, recompute=args.recompute, **flags
+    )
+
+    return run_ablation(config, args.config, args.output_dir, args.log_num)
 
 
 def run_ablation(

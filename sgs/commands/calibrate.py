@@ -1,5 +1,6 @@
-"""The `calibrate` command: make a calibration from finished runs' predictions."""
+"""Set the scene score's false-alarm rate from a finished run on authentic photos."""
 
+import argparse
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
@@ -14,10 +15,52 @@ from sgs.data.groups import assign_groups
 from sgs.data.record import PRISTINE
 from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.reading import find_predictions_file
-from sgs.fusion.arrays import BoolArray, Float64Array
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.cross_validation import FOLD_COUNT, LabelledRows, assign_folds
 from sgs.fusion.logistic import LogisticModel
+from sgs.fusion.outputs import BoolArray, Float64Array
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--run",
+        type=Path,
+        nargs="+",
+        required=True,
+        help="the directory or predictions file of a run; `orig` and unlabelled rows are authentic",
+    )
+    parser.add_argument(
+        "--false_alarm_rate",
+        default="0.02",
+        help="the share of authentic photos that may be flagged, as 0.02 (the default) or 2%%",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("calibration.json"), help="default: calibration.json"
+    )
+    parser.add_argument(
+        "--rule",
+        choices=["logistic"],
+        help="also fit this fusion rule on the runs' labelled rows, into OUT's name + -logistic",
+    )
+    parser.add_argument(
+        "--allow_other_detector",
+        action="store_true",
+        help="fit --rule on runs whose detectors differ, such as two tables of one model's scores",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace an existing file")
+
+
+def run(args: argparse.Namespace) -> int:
+    rate = parse_rate(args.false_alarm_rate)
+    run_calibrate(
+        args.run,
+        rate,
+        args.out,
+        overwrite=args.overwrite,
+        fit_rule=bool(args.rule),
+        allow_other_detector=args.allow_other_detector,
+    )
+    return 0
 
 
 def parse_rate(text: str) -> float:

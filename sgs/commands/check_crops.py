@@ -1,184 +1,46 @@
-"""The `check_crops` command: the paper's checker on crop files, into the released CSV."""
+"""Caption foreground and background crops, and label each pair Match or Mismatch."""
 
-import csv
-import sys
-from argparse import Namespace
-from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import batched
+import argparse
 from pathlib import Path
 
-import torch
-from PIL.Image import Image
-
-from sgs.base import hub
 from sgs.base.errors import InputError
-from sgs.base.files import map_files
-from sgs.base.progress import show_progress_bar
-from sgs.base.store import Store, hash_values
-from sgs.base.text import escape_controls, escape_csv_cell
-from sgs.data.crops.pairs import Pair
-from sgs.data.images import decode_image, identify_image
-from sgs.runtime.device import Runtime, enforce_ieee_float32
-from sgs.scoring.crop_caption import compute_sts01, get_label
-from sgs.scoring.networks.captions import CROP_SIZE, Captioner
-from sgs.scoring.networks.sentences import SentenceSimilarity
-
-COLUMNS = ("id", "fg_path", "bg_path", "fg_text", "bg_text", "sts01", "label")
-DTYPES = {"fp32": torch.float32, "bfloat16": torch.bfloat16, "fp16": torch.float16}
-CPU_PAIRS, GPU_PAIRS = 8, 32
 
 
-@dataclass(frozen=True)
-class CaptionSettings:
-    """All that a crop's caption depends on."""
-
-    model: str
-    device: str
-    dtype: torch.dtype
-    max_new_tokens: int
-    prompt: str | None = None
-
-
-@dataclass(frozen=True)
-class CropCaption:
-    text: str
-
-
-class StoredCaptions:
-    """Captions by file content, kept under `directory`: only new or changed crops are captioned."""
-
-    def __init__(self, settings: CaptionSettings, files: Sequence[Path], directory: Path) -> None:
-        self.runtime = Runtime.select(settings.device)
-        revision = hub.get_revision(settings.model)
-        described = {**vars(settings), "revision": revision, "loader": hub.LOADER_VERSION}
-        self.store = Store(
-            lambda row: CropCaption(**row), directory / hash_values(described)[:16], described
-        )
-        # An unreadable file has no key. Decoding fails too, and reports the cause.
-        identities = zip(files, map_files(identify_image, files), strict=True)
-        self.keys = {path: identity.sha256 or "" for path, identity in identities}
-        self.store.read_outputs(set(self.keys.values()))
-        self.reused = sum(key in self.store.outputs for key in self.keys.values())
-        self.errors: dict[Path, str] = {}
-        self.captioner = None
-        if any(key and key not in self.store.outputs for key in self.keys.values()):
-            self.captioner = Captioner(
-                settings.model,
-                self.runtime,
-                settings.max_new_tokens,
-                settings.prompt,
-                settings.dtype,
-            )
-
-    def caption_missing(self, pairs: Sequence[Pair]) -> None:
-        paths = [
-            path
-            for pair in pairs
-            for path in _list_files(pair)
-            if self.keys[path] not in self.store.outputs
-        ]
-        with ThreadPoolExecutor() as pool:
-            crops = dict(zip(paths, pool.map(self._decode_crop, paths), strict=True))
-        todo = {self.keys[path]: crop for path, crop in crops.items() if crop}
-        if todo and self.captioner:
-            rows = [CropCaption(text) for text in self.captioner(todo.values())]
-            self.store.add_outputs(dict(zip(todo, rows, strict=True)), self.runtime.device.type)
-
-    def get_caption(self, path: Path | None) -> str:
-        caption = self.store.outputs.get(self.keys.get(path, "")) if path else None
-        return caption.text if caption else ""
-
-    def get_error(self, pair: Pair) -> str | None:
-        return (
-            pair.error
-            or " ".join(self.errors[p] for p in _list_files(pair) if p in self.errors)
-            or None
-        )
-
-    def _decode_crop(self, path: Path) -> Image | None:
-        try:
-            # As in the released checker, the pixels are taken as stored.
-            photo = decode_image(path, upright=False, background="black")
-            if not self.keys[path]:
-                raise InputError(f"Cannot read the image {path}: it changed during the run.")
-        except InputError as error:
-            self.errors[path] = str(error)
-            return None
-        return photo.image.resize(CROP_SIZE)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_argument, "default: %(default)s"
+    add("--fg_dir", type=Path, help="the foreground crops")
+    add("--bg_dir", type=Path, help="the background crops")
+    add("--out_csv", type=Path, required=True, help="running again resumes it")
+    add("--data", type=Path, help="a CSV of id, fg, bg, or a JSON list of ids; default: by stem")
+    add("--caption_model", default="Salesforce/blip-image-captioning-base", help=default)
+    add("--caption_device", default="cpu", help="cpu (the default), cuda, cuda:N or auto")
+    add("--caption_dtype", choices=("fp32", "bfloat16", "fp16"), default="fp32", help=default)
+    add("--caption_prompt", help="default: none, or for a chat model a request for one sentence")
+    add("--max_new_tokens", type=int, default=16, help=default)
+    add("--sts_model", default="sentence-transformers/all-MiniLM-L6-v2", help=default)
+    add("--threshold", type=float, default=0.55, help=f"Mismatch below this sts01; {default}")
+    add("--max_images", type=int, help="only the first N pairs")
 
 
-def run_check_crops(pairs: Sequence[Pair], args: Namespace) -> int:
-    dtype = DTYPES[args.caption_dtype]
-    settings = CaptionSettings(
-        args.caption_model, args.caption_device, dtype, args.max_new_tokens, args.caption_prompt
-    )
-    counts = check_pairs(pairs, args.out_csv, settings, args.sts_model, args.threshold)
-    totals = ", ".join(f"{counts[name]:,} {name}" for name in ("Match", "Mismatch", "ERROR"))
-    print(escape_controls(f"{len(pairs):,} pairs in {args.out_csv}: {totals}."))
-    return 1 if counts["ERROR"] else 0
+def run(args: argparse.Namespace) -> int:
+    _check_arguments(args)
+    from sgs.data.crops.pairs import read_pairs
+
+    pairs = read_pairs(args.fg_dir, args.bg_dir, args.data)[: args.max_images or None]
+
+    from sgs.scoring.checker import run_check_crops
+
+    return run_check_crops(pairs, args)
 
 
-def check_pairs(
-    pairs: Sequence[Pair],
-    out_csv: Path,
-    settings: CaptionSettings,
-    sts_model: str,
-    threshold: float,
-) -> Counter[str]:
-    """Write a row for each pair, batch by batch. Return the counts of Match, Mismatch and ERROR."""
-    files = [path for pair in pairs for path in _list_files(pair)]
-    captions = StoredCaptions(settings, files, out_csv.with_name(f"{out_csv.name}.captions"))
-    cosines = SentenceSimilarity(sts_model, captions.runtime.device)
-    if captions.reused:
-        print(f"Reusing the captions of {captions.reused:,} crops.", file=sys.stderr)
-    size = CPU_PAIRS if captions.runtime.device.type == "cpu" else GPU_PAIRS
-    counts: Counter[str] = Counter()
-    out_csv.parent.mkdir(parents=True, exist_ok=True)
-    # Opened only now, so that a model that cannot load leaves an earlier file as it was.
-    with (
-        out_csv.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-        show_progress_bar("Checking", len(pairs)) as advance,
-        enforce_ieee_float32(),
-    ):
-        writer = csv.writer(file)
-        writer.writerow(COLUMNS)
-        for batch in batched(pairs, size):
-            rows = _build_rows(batch, captions, cosines, threshold)
-            writer.writerows(map(escape_csv_cell, row) for row in rows)
-            file.flush()
-            counts.update(row[-1].partition(":")[0] for row in rows)
-            advance(len(rows))
-    return counts
-
-
-def _build_rows(
-    pairs: Sequence[Pair],
-    captions: StoredCaptions,
-    cosines: Callable[[list[str], list[str]], list[float]],
-    threshold: float,
-) -> list[list[str]]:
-    captions.caption_missing(pairs)
-    fg, bg = (
-        [captions.get_caption(p.fg) for p in pairs],
-        [captions.get_caption(p.bg) for p in pairs],
-    )
-    rows = []
-    for pair, fg_text, bg_text, cosine in zip(pairs, fg, bg, cosines(fg, bg), strict=True):
-        result = [
-            fg_text,
-            bg_text,
-            f"{compute_sts01(cosine):.4f}",
-            get_label(compute_sts01(cosine), threshold),
-        ]
-        if error := captions.get_error(pair):
-            print(escape_controls(f"id {pair.id}: {error}"), file=sys.stderr)
-            result = ["", "", "", f"ERROR: {error}"]
-        rows.append([pair.id, str(pair.fg or ""), str(pair.bg or ""), *result])
-    return rows
-
-
-def _list_files(pair: Pair) -> list[Path]:
-    return [pair.fg, pair.bg] if pair.fg and pair.bg and not pair.error else []
+def _check_arguments(args: argparse.Namespace) -> None:
+    if not 0 <= args.threshold <= 1:
+        raise InputError("--threshold must be from 0 to 1, as sts01 is.")
+    if not 1 <= args.max_new_tokens <= 256:
+        raise InputError("--max_new_tokens must be from 1 to 256.")
+    if (args.max_images or 0) < 0:
+        raise InputError("--max_images cannot be negative.")
+    if args.out_csv.is_dir():
+        raise InputError(f"--out_csv {args.out_csv} is a directory: name a file.")
+    if args.data and args.out_csv.resolve() == args.data.resolve():
+        raise InputError("--out_csv would overwrite --data: name another file.")

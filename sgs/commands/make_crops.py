@@ -1,13 +1,13 @@
-"""The `make_crops` command: cut each record's photo into a foreground and a background file."""
+"""Cut photos into OUT_DIR/fg/ID.png and OUT_DIR/bg/ID.png, and keep OUT_DIR/masks/ID.png."""
 
+import argparse
 import sys
-from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import batched
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from PIL import Image
 
@@ -25,6 +25,7 @@ from sgs.data.crops.files import (
     read_manifest,
     write_manifest,
 )
+from sgs.data.dgm4plus import find_origin_file, select_new_origin_rows
 from sgs.data.images import decode_record_image
 from sgs.data.layout import check_image_files, infer_data_root, infer_dataset
 from sgs.data.masks import Mask, resize_mask
@@ -41,8 +42,31 @@ BATCH_SIZE = 8
 SEGMENTER_FLAGS = ("model", "imgsz", "conf", "topk", "min_area_frac")
 
 
-def run_make_crops(args: Namespace) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--data", type=Path, required=True, help="records with `id` and `image`: JSON, JSONL or CSV"
+    )
+    add("--img_root", type=Path, help="where image paths start; default: as in `sgs test`")
+    add("--out_dir", type=Path, default=Path("crops"), help="default: crops")
+    add("--segmenter", help="head (the default), sam, yolo, centre, precomputed or FILE.py:Class")
+    add("--config", help="take the segmenter from this config's `sgs.segmenter`")
+    add("options", nargs="*", metavar="key=value", help="other options of the segmenter")
+    add("--model", help="the segmenter's weights; a .pt file, such as yolov8s-seg.pt, selects yolo")
+    add("--imgsz", type=int, help="the detector's input size; default: 896 (yolo), 480 (sam)")
+    add("--conf", type=float, help="the detector's minimum score; default: 0.25 (yolo), 0.7 (sam)")
+    add("--topk", type=int, help="keep this many of the largest people; default: 3")
+    add("--min_area_frac", type=float, help="ignore people below this share; default: 0.01")
+    radius: dict[str, Any] = {"type": int, "choices": range(257), "metavar": "RADIUS"}
+    add("--close", default=1, help="close the mask; default: 1", **radius)
+    add("--dilate", default=2, help="then dilate it; default: 2", **radius)
+    add("--overwrite", action="store_true", help="replace existing crops")
+    add("--check", action="store_true", help="only check that every image exists")
+    add("--dataset", choices=("dgm4", "dgm4plus", "custom"), help="dgm4 ignores EXIF orientation")
+    add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
 
+
+def run(args: argparse.Namespace) -> int:
     sources = CropSources.read(args.data, args.img_root, args.dataset)
     for problem in (*sources.problems, *sources.missing):
         print(escape_controls(problem, keep_lines=True), file=sys.stderr)
@@ -56,10 +80,10 @@ def run_make_crops(args: Namespace) -> int:
         args.out_dir, segmenter, args.close, args.dilate, args.overwrite, args.device
     )
     writer.run(sources.records)
-    lines = [f"{writer.written:,} pairs written to {args.out_dir} by `{segmenter.type}`."]
-    if writer.no_subject:
-        lines.append(f"{writer.no_subject:,} had no subject, and took the centre square.")
-    if kept := len(sources.records) - writer.written - len(writer.failed):
+    lines = [f"{writer.written_count:,} pairs written to {args.out_dir} by `{segmenter.type}`."]
+    if writer.no_subject_count:
+        lines.append(f"{writer.no_subject_count:,} had no subject, and took the centre square.")
+    if kept := len(sources.records) - writer.written_count - len(writer.failed):
         lines.append(f"{kept:,} were there already; --overwrite replaces them.")
     if failed := len(writer.failed) + len(sources.problems):
         lines.append(f"{failed:,} records could not be used.")
@@ -67,7 +91,7 @@ def run_make_crops(args: Namespace) -> int:
     return 1 if failed else 0
 
 
-def _resolve_segmenter(args: Namespace) -> Plugin:
+def _resolve_segmenter(args: argparse.Namespace) -> Plugin:
 
     scene = (load_config(EvalConfig, args.config).sgs if args.config else None) or SgsConfig()
     kind = args.segmenter or ("yolo" if str(args.model).endswith(".pt") else scene.segmenter.type)
@@ -94,9 +118,12 @@ class CropSources:
 
     @classmethod
     def read(cls, data: Path, root: Path | None, dataset: Dataset | None) -> Self:
-        root, dataset = root or infer_data_root(data), dataset or infer_dataset(data)
+        dataset = dataset or infer_dataset(data)
+        root, rows = root or infer_data_root(data, dataset), read_table(data, ["image"])
+        if dataset == "dgm4plus" and (origin_file := find_origin_file(data)):
+            rows += select_new_origin_rows(read_table(origin_file, ["image"]), rows)
         located, problems = [], []
-        for position, (where, row) in enumerate(read_table(data, ["image"])):
+        for position, (where, row) in enumerate(rows):
             # Labels are not validated, since crops do not use them.
             bare = {key: row.get(key) for key in ("id", "image")} if isinstance(row, dict) else row
             try:
@@ -127,8 +154,8 @@ class CropWriter:
     dilate: int
     overwrite: bool = False
     device: str = "auto"
-    written: int = 0
-    no_subject: int = 0
+    written_count: int = 0
+    no_subject_count: int = 0
     failed: list[str] = field(default_factory=list)
 
     def run(self, records: dict[str, Record]) -> None:
@@ -165,8 +192,8 @@ class CropWriter:
                 masks = self._segment_images(segmenter, [todo[group[0]] for group in names], images)
                 list(pool.map(self._save_crops, names, images, masks))
                 for group, mask in zip(names, masks, strict=True):
-                    self.written += len(group)
-                    self.no_subject += len(group) * (mask is None)
+                    self.written_count += len(group)
+                    self.no_subject_count += len(group) * (mask is None)
                     advance(len(group))
 
     def _needs_writing(

@@ -1,6 +1,8 @@
-"""The `plot_samples` command: select rows of a finished run, and draw them."""
+"""Draw rows of a finished run as a grid for a paper. No model is loaded."""
 
+import argparse
 import math
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,10 +21,66 @@ from sgs.report.outcomes import classify_outcomes
 from sgs.report.overlay import draw_mask_overlay, shrink_image
 from sgs.report.samples_plot import MIN_PANEL_WIDTH, Panel, compute_panel_width, draw_samples_figure
 
+OUTCOMES = ("fixed", "broken", "still_wrong", "missed", "false_alarm", "right", "flagged")
 MAX_PANELS = 64
 DEFAULT_COLUMNS = 4
 COLUMN_INCHES, MIN_DEFAULT_INCHES, MAX_INCHES = 1.75, 3.25, 30
 OVERLAY_SIZE = (1000, 1000)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--run", type=Path, required=True, help="OUTPUT_DIR/LOG_NUM, or a predictions file"
+    )
+    selection = parser.add_mutually_exclusive_group(required=True)
+    selection.add_argument(
+        "--rows", type=_parse_rows, help="`row` values from the predictions, such as 0,1,5"
+    )
+    selection.add_argument(
+        "--outcome",
+        type=_parse_outcomes,
+        help=f"one or more of these, separated by commas: {', '.join(OUTCOMES)}",
+    )
+    parser.add_argument("--count", type=int, default=4, help="rows of each outcome (default: 4)")
+    parser.add_argument("--seed", type=int, default=0, help="for sampling rows (default: 0)")
+    parser.add_argument(
+        "--out", type=Path, required=True, help="a .pdf, .svg, .png or .jpg file to write"
+    )
+    parser.add_argument("--columns", type=int, help="panels in a row (default: up to 4)")
+    parser.add_argument(
+        "--width", type=float, help="in inches (default: 1.75 for each column, at least 3.25)"
+    )
+    parser.add_argument("--data_root", type=Path, help="where the images are, if they have moved")
+    parser.add_argument("--overwrite", action="store_true", help="let --out replace other files")
+
+
+def run(args: argparse.Namespace) -> int:
+    stored_run = Evaluation.load(args.run)
+    indices = args.rows or sample_outcome_rows(stored_run, args.outcome, args.count, args.seed)
+    run_plot_samples(
+        stored_run,
+        indices,
+        args.out,
+        column_count=args.columns,
+        width_inches=args.width,
+        data_root=args.data_root,
+        overwrite=args.overwrite,
+    )
+    return 0
+
+
+def _parse_rows(text: str) -> list[int]:
+    if not re.fullmatch(r"\s*[0-9]+\s*(,\s*[0-9]+\s*)*", text):
+        raise argparse.ArgumentTypeError(f"expected indices such as 0,1,5, not {text!r}")
+    return [int(part) for part in text.split(",")]
+
+
+def _parse_outcomes(text: str) -> list[str]:
+    """Return the outcomes' display names."""
+    names = [re.sub("[ -]", "_", part.strip().lower()) for part in text.split(",")]
+    if not set(names) <= set(OUTCOMES):
+        raise argparse.ArgumentTypeError(f"expected any of {', '.join(OUTCOMES)}, not {text!r}")
+    return [name.replace("_", " ").capitalize() for name in names]
 
 
 def sample_outcome_rows(

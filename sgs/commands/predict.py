@@ -1,20 +1,54 @@
-"""The `predict` command: read images, score them, then print and plot the verdicts."""
+"""Score a photo and its caption, a directory of photos, or a table of pairs."""
 
+import argparse
 import json
 import sys
 from pathlib import Path
 
 from sgs.base.errors import InputError
 from sgs.base.text import escape_controls
+from sgs.commands import options
 from sgs.config import DataEntry, EvalConfig
 from sgs.data.images import list_images
 from sgs.data.in_memory import build_records
 from sgs.data.record import Record
 from sgs.data.records import read_records
 from sgs.data.tables import TABLE_SUFFIXES
-from sgs.detector import Detector
+from sgs.detector import Detector, load_detector_config
 from sgs.report.figure_files import FIGURE_SUFFIXES, check_figure_paths, save_figure
 from sgs.report.verdict_text import LEGEND
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--image",
+        "--data",
+        type=Path,
+        required=True,
+        help="an image, a directory, or a CSV, JSON or JSON Lines file with image and text",
+    )
+    parser.add_argument("--text", help="the caption; optional")
+    options.add_model_arguments(parser)
+    options.add_config_arguments(parser, default="test")
+    parser.add_argument("--json", action="store_true", help="print rows of the predictions file")
+    parser.add_argument(
+        "--plot",
+        type=Path,
+        nargs="?",
+        const=Path("plots"),
+        metavar="PATH",
+        help="a .png, .pdf, .jpg or .svg file, or a directory, for the plot (default: plots)",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="let --plot replace other files")
+
+
+def run(args: argparse.Namespace) -> int:
+    flags = options.get_model_flags(args)
+    config = load_detector_config(flags.pop("checkpoint"), args.config, args.overrides, **flags)
+    detector = Detector(config, keep_embeddings=False)
+    return run_predict(
+        detector, args.image, args.text, as_json=args.json, plot=args.plot, overwrite=args.overwrite
+    )
 
 
 def run_predict(

@@ -1,5 +1,6 @@
-"""The `submit` command: write a finished run as a DGM4+ challenge submission. Nothing is sent."""
+"""Write a finished run as a DGM4+ challenge zip, and print its score if it has labels."""
 
+import argparse
 import csv
 import io
 import json
@@ -16,6 +17,17 @@ from sgs.evaluation.results.challenge import (
     predict_answer,
 )
 from sgs.evaluation.results.evaluation import Evaluation
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--run", type=Path, required=True, help="the directory or predictions file of a run")
+    add("--out", type=Path, default=Path("submission.zip"), help="default: %(default)s")
+    add("--overwrite", action="store_true", help="replace an existing file")
+
+
+def run(args: argparse.Namespace) -> int:
+    return run_submit(args.run, args.out, overwrite=args.overwrite)
 
 
 def run_submit(run: Path, out: Path, *, overwrite: bool) -> int:

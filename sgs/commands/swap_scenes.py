@@ -1,9 +1,14 @@
-"""The `swap_scenes` command: segment the photos, then write their swaps and controls."""
+"""Paste the people in your photos into other scenes, and write a labelled DGM4-format set.
 
+OUT_DIR/DGM4/metadata gets test.json (the swaps and their originals, captioned three ways), a
+control_*.json for each harmless change, and text_edits.json (false captions with word labels).
+"""
+
+import argparse
 import sys
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgs.base.errors import InputError
@@ -13,7 +18,7 @@ from sgs.config.head import HeadConfig
 from sgs.data.coco import read_coco
 from sgs.data.masks import resize_mask
 from sgs.data.swaps.sources import (
-    Source,
+    SwapSourceImage,
     convert_coco_sources,
     list_directory_sources,
     read_record_sources,
@@ -26,8 +31,27 @@ if TYPE_CHECKING:
 MASK_SIZE = (256, 256)
 
 
-def run_swap_scenes(args: Namespace) -> int:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "--data",
+        type=Path,
+        help="records with `image` and `text` (JSON, JSONL, CSV), or a directory",
+    )
+    source.add_argument("--coco", type=Path, help="COCO's instance annotations, or a .jsonl index")
+    add("--captions", type=Path, help="with --coco: COCO's caption annotations")
+    add("--img_root", type=Path, help="where image paths start; default: as in `sgs test`")
+    add("--scenes", type=Path, help="a directory of scenes; default: those of your own photos")
+    add("--out_dir", type=Path, default=Path("scene-swaps"), help="default: scene-swaps")
+    add("--limit", type=int, help="use the first N photos")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--weights", type=Path, help="the scene head that finds subjects; default: the built-in")
+    add("--model", help="a local directory with the head's backbone")
+    add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
 
+
+def run(args: argparse.Namespace) -> int:
     if args.seed < 0 or (args.limit is not None and args.limit < 1):
         raise InputError("--seed cannot be negative, and --limit must be at least 1.")
     metadata = args.out_dir / "DGM4/metadata"
@@ -67,7 +91,7 @@ def run_swap_scenes(args: Namespace) -> int:
 
 
 def segment_sources(
-    head: "SceneHead", sources: Iterable[Source], problems: list[str]
+    head: "SceneHead", sources: Iterable[SwapSourceImage], problems: list[str]
 ) -> Iterator[SegmentedSource]:
     """An outline, where there is one, is the subject. Unreadable photos go to `problems`."""
     for source in sources:

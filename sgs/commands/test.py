@@ -1,18 +1,48 @@
-"""The `test` command: check, evaluate, write and print."""
+"""Evaluate a detector, the scene head and their fusion on a data set."""
 
+import argparse
 from pathlib import Path
 
 from sgs.base.text import escape_controls
+from sgs.commands import options
 from sgs.commands.inputs import resolve_inputs
-from sgs.config import EvalConfig
+from sgs.config import EvalConfig, load_config
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.evaluation.results.summary import summarize_evaluation
-from sgs.report.html import write_report
 from sgs.report.paper import write_tables
 from sgs.report.table_files import write_paper_table
 from sgs.report.terminal import print_summary
 from sgs.runtime.processes import join_process_group
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_config_arguments(parser)
+    options.add_model_arguments(parser)
+    options.add_output_arguments(parser)
+    options.add_recompute_argument(parser)
+    parser.add_argument(
+        "--test_epoch",
+        help="without --checkpoint, load OUTPUT_DIR/LOG_NUM/checkpoint_TEST_EPOCH.pth "
+        "(default: best; 49 for CSCL)",
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="check the config, records and images, then stop"
+    )
+    options.add_launcher_arguments(parser)
+    # The original's test takes these too, and they change nothing there either.
+    for flag in ("--seed", "--resume", "--model_save_epoch"):
+        parser.add_argument(flag, help=argparse.SUPPRESS)
+    parser.add_argument("--token_momentum", action="store_true", help=argparse.SUPPRESS)
+
+
+def run(args: argparse.Namespace) -> int:
+    flags = options.get_model_flags(args)
+    config = load_config(EvalConfig, args.config, args.overrides, recompute=args.recompute, **flags)
+
+    return run_test(
+        config, args.config, args.output_dir, args.log_num, args.test_epoch, check_only=args.check
+    )
 
 
 def run_test(
@@ -54,6 +84,8 @@ def run_test(
             write_tables(evaluation, inference, directory)
         print(escape_controls(f"Results: {directory.path}"))
         if config.report:
+            from sgs.report.html import write_report  # Matplotlib takes 0.3 s to import.
+
             write_report(report := directory.get_path("report", ".html"), evaluation, summary)
             print(escape_controls(f"Report: {report}"))
     return 1 if evaluation.errors else 0

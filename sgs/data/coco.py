@@ -28,7 +28,7 @@ class AnnotatedImage:
     path: Path
     captions: tuple[str, ...] = ()
     outlines: tuple[Coordinates, ...] | None = None
-    unoutlined: tuple[Coordinates, ...] = ()
+    unsegmented_boxes: tuple[Coordinates, ...] = ()
     keypoints: tuple[Coordinates, ...] = ()
 
     def draw_people_mask(self, size: tuple[int, int]) -> Mask:
@@ -39,9 +39,9 @@ class AnnotatedImage:
         return np.array(canvas)
 
     def draw_unknown_mask(self, size: tuple[int, int]) -> Mask:
-        """Return the mask (H, W) of pixels inside an `unoutlined` box and outside `outlines`."""
+        """Return the mask (H, W) of pixels inside an `unsegmented_boxes` box and outside `outlines`."""
         canvas = Image.new("1", size)
-        for box in self.unoutlined:
+        for box in self.unsegmented_boxes:
             ImageDraw.Draw(canvas).rectangle(list(box), fill=1)
         unknown: Mask = np.array(canvas) & ~self.draw_people_mask(size)
         return unknown

@@ -4,11 +4,11 @@ Its author stores the `origin` rows in a second file, whose image paths start at
 """
 
 from collections import Counter
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PureWindowsPath
 
 from sgs.base.errors import InputError
-from sgs.data.tables import TABLE_SUFFIXES
+from sgs.data.tables import TABLE_SUFFIXES, LocatedRow
 
 METADATA_NAMES = ("metadata.json", "metadata.jsonl")  # The author's two have the same rows.
 ORIGIN_FILE = Path("origin/donedata/DGM4AI_Origin.json")
@@ -42,6 +42,21 @@ def find_origin_file(metadata: Path) -> Path | None:
     """Return the file of `origin` rows that belongs to `metadata`, if there is one."""
     path = metadata.parent / ORIGIN_FILE
     return path if metadata.name in METADATA_NAMES and path.is_file() else None
+
+
+def select_new_origin_rows(
+    origin_rows: list[LocatedRow], main_rows: Sequence[LocatedRow]
+) -> list[LocatedRow]:
+    """Return `origin_rows`, or no rows if `main_rows` were merged with them already."""
+    main_names, names = (
+        {get_file_name(row.get("image")) for _, row in rows if isinstance(row, dict)}
+        for rows in (main_rows, origin_rows)
+    )
+    return [] if names & main_names else origin_rows
+
+
+def get_file_name(image: object) -> str:
+    return PureWindowsPath(str(image)).name
 
 
 def get_caption_class(fake_cls: str) -> str:

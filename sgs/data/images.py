@@ -101,14 +101,16 @@ def identify_image(source: ImageSource) -> ImageIdentity:
 def decode_record_image(record: Record) -> DecodedImage:
     """Decode a record's image as its data set's own code does, or else as a viewer does."""
     if record.has_dgm4_labels:  # The boxes and the published numbers depend on this decoding.
-        return decode_image(record.source, upright=False, background=None, allow_truncated=True)
+        return decode_image(
+            record.source, applies_orientation=False, background=None, allow_truncated=True
+        )
     return decode_image(record.source)
 
 
 def decode_image(
     source: ImageSource,
     *,
-    upright: bool = True,
+    applies_orientation: bool = True,
     background: str | None = "white",
     allow_truncated: bool = False,
 ) -> DecodedImage:
@@ -121,7 +123,8 @@ def decode_image(
         if truncated and not allow_truncated:
             raise OSError(TRUNCATED)
         return DecodedImage(
-            convert_to_rgb(image, upright=upright, background=background), truncated
+            convert_to_rgb(image, applies_orientation=applies_orientation, background=background),
+            truncated,
         )
     except UnidentifiedImageError:
         reason = "it is empty, or not an image in a known format"

@@ -193,5 +193,5 @@ def _scale_to_uint8(array: NDArray[Any]) -> NDArray[np.uint8]:
     if peak >= MIN_DEEP_FLOAT_PEAK:
         raise ValueError(peak)
     samples = Image.fromarray(array.reshape(len(array), -1).astype(np.float32))
-    scaled = convert_to_rgb(samples, upright=False, background=None)
+    scaled = convert_to_rgb(samples, applies_orientation=False, background=None)
     return np.asarray(scaled.getchannel(0)).reshape(array.shape)

@@ -37,12 +37,14 @@ MIN_BYTE_SCALE_PEAK = 16
 MIN_DEEP_FLOAT_PEAK = DEPTH_RANGES[16].start
 
 
-def convert_to_rgb(image: Image.Image, *, upright: bool, background: str | None) -> Image.Image:
-    """Return an 8-bit RGB copy, rotated by its EXIF orientation if `upright`.
+def convert_to_rgb(
+    image: Image.Image, *, applies_orientation: bool, background: str | None
+) -> Image.Image:
+    """Return an 8-bit RGB copy, rotated by its EXIF orientation if `applies_orientation`.
 
     Transparency is composited on `background`, or dropped if `background` is None.
     """
-    transposition = TRANSPOSITIONS.get(get_orientation(image)) if upright else None
+    transposition = TRANSPOSITIONS.get(get_orientation(image)) if applies_orientation else None
     if has_high_bit_depth(image):
         converted = _scale_to_8_bits(image, background)
     elif background and image.has_transparency_data:

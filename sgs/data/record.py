@@ -60,7 +60,7 @@ class Record:
     read_summary: ReadSummary | None = field(default=None, compare=False, repr=False)
 
     @property
-    def upright(self) -> bool:
+    def applies_orientation(self) -> bool:
         """Whether to honour EXIF. The boxes of DGM4 and SAMM are for pixels as stored."""
         return not self.has_dgm4_labels
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, compress
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from sgs.base.errors import InputError, collect_errors, raise_problems
@@ -17,7 +17,12 @@ from sgs.config.data import DataConfig, DataEntry, Split
 from sgs.config.fields import Dataset
 from sgs.data.classes import parse_class
 from sgs.data.columns import map_label, read_entry_rows
-from sgs.data.dgm4plus import describe_class_counts, find_origin_file
+from sgs.data.dgm4plus import (
+    describe_class_counts,
+    find_origin_file,
+    get_file_name,
+    select_new_origin_rows,
+)
 from sgs.data.groups import assign_record_groups
 from sgs.data.images import identify_image
 from sgs.data.layout import (
@@ -106,18 +111,9 @@ def _read_origin_rows(
 ) -> list[LocatedRow]:
     """Return the rows of the second DGM4+ file, unless `main_rows` has them already."""
     rows = read_entry_rows(entry, "dgm4plus", root, summary.notes)
-    main_names, names = (
-        {_get_file_name(row.get("image")) for _, row in part if isinstance(row, dict)}
-        for part in (main_rows, rows)
-    )
-    if names & main_names:
-        return []
-    summary.files.append(entry.path)
+    if rows := select_new_origin_rows(rows, main_rows):
+        summary.files.append(entry.path)
     return [(f"{location} of {entry.path}", row) for location, row in rows]
-
-
-def _get_file_name(image: object) -> str:
-    return PureWindowsPath(str(image)).name
 
 
 def _select_records(
@@ -235,7 +231,7 @@ def _select_split(records: Sequence[Record], split: Split) -> list[bool]:
 
     The key is the `id`, or in DGM4+, whose unrelated rows share ids, the image's file name.
     """
-    keys = [_get_file_name(r.image) if r.dataset == "dgm4plus" else str(r.id) for r in records]
+    keys = [get_file_name(r.image) if r.dataset == "dgm4plus" else str(r.id) for r in records]
     identities = map_files(identify_image, [record.source for record in records])
     groups = assign_record_groups(records, [identity.sha256 for identity in identities]).tolist()
     smallest_keys = dict(sorted(zip(groups, keys, strict=True), reverse=True))

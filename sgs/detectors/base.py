@@ -15,7 +15,7 @@ from sgs.base.store import Row, hash_values
 from sgs.config import EvalConfig, ModelConfig
 from sgs.data.pixels import ImageTransform
 from sgs.data.record import Record
-from sgs.fusion.arrays import ALL_OUTPUTS, Float32Array, OutputKind
+from sgs.fusion.outputs import ALL_OUTPUTS, Float32Array, OutputKind
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -84,7 +84,7 @@ class TokenizerSpec:
 class BaseDetector:
     """A source of detections: a model, or a table of its outputs.
 
-    A table sets `runs_model` to False and defines `look_up_outputs`. The constructor checks the
+    A table sets `runs_model` to False and defines `get_table_outputs`. The constructor checks the
     config without loading weights or importing torch.
     """
 
@@ -127,7 +127,7 @@ class BaseDetector:
     def load_model(self, runtime: "Runtime") -> DetectorModel:
         raise NotImplementedError
 
-    def look_up_outputs(self, records: Sequence[Record]) -> list[DetectorOutput | None]:
+    def get_table_outputs(self, records: Sequence[Record]) -> list[DetectorOutput | None]:
         """Return each record's outputs or None, if `runs_model` is False."""
         return []
 

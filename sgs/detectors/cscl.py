@@ -14,7 +14,7 @@ from sgs.config import EvalConfig, Section, parse_config
 from sgs.data.pixels import ImageTransform
 from sgs.detectors import networks
 from sgs.detectors.base import BaseDetector, DetectorModel, DetectorOutput, Tokenizer
-from sgs.fusion.arrays import Float32Array
+from sgs.fusion.outputs import Float32Array
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -15,7 +15,7 @@ from hammer.config import TYPES
 from sgs.base.errors import InputError, suggest_name
 from sgs.data.record import PRISTINE, parse_numbers
 from sgs.detectors.base import BaseDetector, DetectorOutput
-from sgs.fusion.arrays import MAX_LOGIT, NEGATIVE_LOGIT, Float32Array, OutputKind
+from sgs.fusion.outputs import MAX_LOGIT, NEGATIVE_LOGIT, Float32Array, OutputKind
 
 CERTAIN_LOGIT = 800.0  # For probabilities of 0 and 1: above the logit of any other float64.
 # The range of a run's largest box coordinate if the boxes are fractions of the image. Unclipped

@@ -2,9 +2,11 @@
 
 import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
+
+from PIL.Image import Image
 
 from sgs.base.errors import InputError
 from sgs.config import Component, EvalConfig
@@ -13,6 +15,9 @@ from sgs.detectors.base import BaseDetector, DetectorOutput, Tokenizer
 from sgs.detectors.detection import OUTPUT_KINDS, Detection, Scale, convert_detection
 from sgs.plugins import Plugin
 from sgs.scoring.base import Sample
+
+if TYPE_CHECKING:
+    from sgs.runtime.device import Runtime
 
 
 class PluginDetector(BaseDetector):
@@ -34,6 +39,10 @@ class PluginDetector(BaseDetector):
         self._check_attributes()
         self.provided = frozenset(OUTPUT_KINDS[field] for field in self.fields)
 
+    @property
+    def store_name(self) -> str:
+        return "detector"
+
     def build_tokenizer(self) -> Tokenizer:
         """Return the tokenizer of the token metrics. The class itself receives whole captions."""
         tokenizer = super().build_tokenizer()
@@ -45,8 +54,21 @@ class PluginDetector(BaseDetector):
     def compute_identity(self) -> str:
         return self.plugin.compute_identity()
 
-    def convert_results(self, results: Any, samples: Sequence[Sample]) -> list[DetectorOutput]:
-        """Validate the class's `results` for `samples`, and convert them to logits."""
+    def load_class(
+        self, runtime: "Runtime"
+    ) -> Callable[[Sequence[Image], Sequence[str]], list[DetectorOutput]]:
+        """Build the user's class, and return a function that runs it on images and captions."""
+        model = self.plugin.build(runtime)
+
+        def run_batch(images: Sequence[Image], captions: Sequence[str]) -> list[DetectorOutput]:
+            # The class gets copies, which it may modify.
+            pairs = zip(images, captions, strict=True)
+            samples = [Sample(image.copy(), caption, None) for image, caption in pairs]
+            return self._convert_results(model(list(samples)), samples)
+
+        return run_batch
+
+    def _convert_results(self, results: Any, samples: Sequence[Sample]) -> list[DetectorOutput]:
         results = results.tolist() if hasattr(results, "tolist") else results
         try:
             if not isinstance(results, list | tuple) or len(results) != len(samples):

@@ -19,7 +19,7 @@ from sgs.data.tables import LocatedRow
 from sgs.detectors.base import DetectorOutput, TokenizerSpec
 from sgs.detectors.detection import Detection, convert_detection
 from sgs.detectors.table import TableDetector
-from sgs.fusion.arrays import MAX_LOGIT
+from sgs.fusion.outputs import MAX_LOGIT
 
 MIN_MARGIN = 1e-37  # Above 0 in float32.
 

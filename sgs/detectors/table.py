@@ -31,7 +31,7 @@ class TableDetector(BaseDetector):
         table = self.table
         return {"table": hash_file(table.path), "column": self.score_column, "scale": table.scale}
 
-    def look_up_outputs(self, records: Sequence[Record]) -> list[DetectorOutput | None]:
+    def get_table_outputs(self, records: Sequence[Record]) -> list[DetectorOutput | None]:
         outputs, problems = [], []
         for record, (location, row) in zip(records, self.join_records(records), strict=True):
             try:

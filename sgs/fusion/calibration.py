@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from sgs.base.errors import InputError
 from sgs.base.files import write_text
-from sgs.fusion.arrays import Float64Array
+from sgs.fusion.outputs import Float64Array
 from sgs.scoring.cue_specs import CueSpec, get_cue_spec
 
 VERSIONS = (1, 2)

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from sgs.fusion.arrays import BoolArray, Float64Array, IndexArray
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.logistic import Columns, LogisticModel, fit_logistic_model
+from sgs.fusion.outputs import BoolArray, Float64Array, IndexArray
 
 FOLD_COUNT = 5
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from sgs.base.errors import InputError
 from sgs.config.fusion import TARGETS, Target
-from sgs.fusion.arrays import BoolArray, Detections, Evidence, Float64Array, RawOutputs
+from sgs.fusion.outputs import BoolArray, Detections, Evidence, Float64Array, RawOutputs
 from sgs.fusion.rule import FULL_STRENGTH_WEIGHT, FusionInput
 from sgs.fusion.setting import FusionSetting
 

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 from sgs.base.errors import InputError
 from sgs.base.files import read_text, write_text
 from sgs.config import Section
-from sgs.fusion.arrays import BoolArray, Float64Array
+from sgs.fusion.outputs import BoolArray, Float64Array
 
 MAX_MARGIN = 12.0  # Beyond this, a stored float32 probability no longer gives the margin.
 CLIP_QUANTILES = (0.01, 0.99)

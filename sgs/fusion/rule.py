@@ -9,7 +9,8 @@ import numpy as np
 
 from sgs.config import FusionConfig
 from sgs.config.fields import CueKind
-from sgs.fusion.arrays import (
+from sgs.fusion.logistic import LogisticModel
+from sgs.fusion.outputs import (
     MAX_LOGIT,
     BoolArray,
     Detections,
@@ -19,7 +20,6 @@ from sgs.fusion.arrays import (
     IndexArray,
     SceneOutputs,
 )
-from sgs.fusion.logistic import LogisticModel
 
 FULL_STRENGTH_WEIGHT = 0.25
 

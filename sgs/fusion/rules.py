@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sgs.fusion.arrays import BoolArray, Float32Array, Float64Array
+from sgs.fusion.outputs import BoolArray, Float32Array, Float64Array
 from sgs.fusion.rule import FusionInput, FusionRule, add_odds
 
 

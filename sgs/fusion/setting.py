@@ -13,9 +13,9 @@ from sgs.base.files import hash_file
 from sgs.base.store import hash_values
 from sgs.config import EvalConfig, FusionConfig
 from sgs.config.fields import CueKind
-from sgs.fusion.arrays import Evidence, Float64Array
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.logistic import LogisticModel
+from sgs.fusion.outputs import Evidence, Float64Array
 from sgs.fusion.rule import FusionRule, IsolatedRule
 from sgs.plugins import FUSION_RULES, find_class, hash_class_code
 from sgs.scoring.cue_specs import CUE_SPECS
@@ -111,7 +111,7 @@ class FusionSetting:
         """Return this setting with other `fusion` keys, unfitted."""
         return replace(self, config=self.config.model_copy(update=keys), model=None)
 
-    def hash_rule_files(self) -> list[str]:
+    def identify_rule(self) -> list[str]:
         """Return values that identify the code of a user's rule, and the fitted parameters."""
         name = self.config.rule
         code = [] if name in FUSION_RULES else [hash_values(hash_class_code(name, self.rule_class))]

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sgs.evaluation.metrics.curves import RocRanking, ScoreArray
-from sgs.evaluation.metrics.grades import Grades
-from sgs.fusion.arrays import BoolArray
+from sgs.evaluation.metrics.row_metrics import RowMetrics
+from sgs.fusion.outputs import BoolArray
 from sgs.report.chart_style import ROUND_STEPS, STYLE
 
 BIN_COUNT = 40
@@ -38,16 +38,19 @@ SVG_STYLE: Any = {
 }
 
 
-def draw_roc_curves(title: str, systems: Mapping[str, Grades]) -> Markup:
+def draw_roc_curves(title: str, systems: Mapping[str, RowMetrics]) -> Markup:
     """Draw each system's curve, with a dot at its verdicts' rates. Both classes must occur."""
     with _create_axes(title, "False alarms (%)", "Fakes caught (%)", height=3.9) as axes:
         axes.plot([0, 100], [0, 100], "--", color=THEME_COLOURS["muted"], linewidth=0.8)
-        for system, grades in systems.items():
-            vertices = RocRanking(grades.scores, grades.fake).vertices
+        for system, row_metrics in systems.items():
+            vertices = RocRanking(row_metrics.scores, row_metrics.fake).vertices
             rates = (100 * vertices / vertices[:, -1:] / CURVE_RESOLUTION).round()
             style: dict[str, Any] = {"color": THEME_COLOURS["mark"], "clip_on": False}
             axes.plot(*rates * CURVE_RESOLUTION, gid=f"class:curve {system}", **style)
-            point = [100 * grades.flags[rows].mean() for rows in (~grades.fake, grades.fake)]
+            point = [
+                100 * row_metrics.flags[rows].mean()
+                for rows in (~row_metrics.fake, row_metrics.fake)
+            ]
             axes.plot(*point, "o", gid=f"class:{system}", **style)
         axes.set(xlim=(0, 100), ylim=(0, 100))
         return _render_svg(axes)

@@ -14,7 +14,7 @@ from sgs.config.fusion import TARGETS
 from sgs.data.predictions import find_provided_outputs, get_final_system
 from sgs.data.record import PRISTINE
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.fusion.arrays import Float64Array
+from sgs.fusion.outputs import Float64Array
 from sgs.report.marks import (
     BOX_FIELDS,
     BoxMark,

@@ -14,7 +14,7 @@ from sgs.data.masks import unpack_mask
 from sgs.data.record import Record
 from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.summary import find_outlets
-from sgs.fusion.arrays import BoolArray
+from sgs.fusion.outputs import BoolArray
 from sgs.report.explanation import (
     Explanation,
     ExplanationContext,

@@ -13,7 +13,7 @@ from sgs.evaluation.metrics.paired import CONFIDENCE, Comparison
 from sgs.evaluation.metrics.specs import HEADINGS, SUMMARY_HEADINGS
 from sgs.evaluation.metrics.values import Metrics, compute_auc
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.fusion.arrays import BoolArray
+from sgs.fusion.outputs import BoolArray
 from sgs.report import charts, tables, terminal
 from sgs.report.explanation import PROBABILITY_THRESHOLD
 from sgs.report.gallery import build_gallery
@@ -44,7 +44,7 @@ def write_report(
         version=VERSION,
         summary=summary,
         names=names,
-        systems=list(evaluation.grades),
+        systems=list(evaluation.row_metrics),
         sections=terminal.group_summary_metrics(summary),
         headings=HEADINGS | SUMMARY_HEADINGS,
         confidence=CONFIDENCE,
@@ -85,21 +85,31 @@ def _group_metrics_by_change(result: Comparison) -> dict[str, list[str]]:
 
 
 def _get_fused_comparison(evaluation: Evaluation, study: "Study | None") -> Comparison | None:
-    if not (evaluation.is_graded.any() and {"hammer", "fused"} <= evaluation.grades.keys()):
+    if not (
+        evaluation.is_in_metrics.any() and {"hammer", "fused"} <= evaluation.row_metrics.keys()
+    ):
         return None
     return (study.results if study else evaluation.comparisons)[-1]
 
 
 def _draw_roc_charts(evaluation: Evaluation) -> dict[str, tuple[Markup, Metrics]]:
     """Return each chart and its systems' AUCs, by title. A chart needs rows of both classes."""
-    labels, is_graded = evaluation.grades[evaluation.final_system], evaluation.is_graded
-    views = {"All fakes against pristine": is_graded}
-    if (is_graded & labels.fake & ~labels.scene).any():
-        views["Scene mismatches against pristine"] = is_graded & (labels.scene | ~labels.fake)
+    labels, is_in_metrics = (
+        evaluation.row_metrics[evaluation.final_system],
+        evaluation.is_in_metrics,
+    )
+    views = {"All fakes against pristine": is_in_metrics}
+    if (is_in_metrics & labels.fake & ~labels.scene).any():
+        views["Scene mismatches against pristine"] = is_in_metrics & (labels.scene | ~labels.fake)
     drawn = {}
     for title, rows in views.items():
-        systems = {name: grades.select(rows) for name, grades in evaluation.grades.items()}
-        areas = {name: compute_auc(grades.scores, grades.fake) for name, grades in systems.items()}
+        systems = {
+            name: row_metrics.select(rows) for name, row_metrics in evaluation.row_metrics.items()
+        }
+        areas = {
+            name: compute_auc(row_metrics.scores, row_metrics.fake)
+            for name, row_metrics in systems.items()
+        }
         if None not in areas.values():
             drawn[title] = charts.draw_roc_curves(title, systems), areas
     return drawn
@@ -107,19 +117,22 @@ def _draw_roc_charts(evaluation: Evaluation) -> dict[str, tuple[Markup, Metrics]
 
 def _group_histogram_rows(evaluation: Evaluation) -> dict[str, BoolArray]:
     """Return the rows of each class that occurs, by its CSS class."""
-    labels, is_graded = evaluation.grades[evaluation.final_system], evaluation.is_graded
+    labels, is_in_metrics = (
+        evaluation.row_metrics[evaluation.final_system],
+        evaluation.is_in_metrics,
+    )
     classes = {
-        "pristine": is_graded & ~labels.fake,
-        "face-or-text-edit": is_graded & labels.fake & ~labels.scene,
-        "scene-mismatch": is_graded & labels.scene,
-        "unlabelled": evaluation.is_scored & ~is_graded,
+        "pristine": is_in_metrics & ~labels.fake,
+        "face-or-text-edit": is_in_metrics & labels.fake & ~labels.scene,
+        "scene-mismatch": is_in_metrics & labels.scene,
+        "unlabelled": evaluation.is_scored & ~is_in_metrics,
     }
     return {name: rows for name, rows in classes.items() if rows.any()}
 
 
 def _draw_histograms(evaluation: Evaluation, names: Mapping[str, str]) -> dict[str, Markup]:
     classes, histograms = _group_histogram_rows(evaluation), {}
-    for system in evaluation.grades:
+    for system in evaluation.row_metrics:
         scores = np.array(evaluation.columns[f"{system}_score"], dtype=float)
         axis: tuple[str, float, tuple[float, float] | None]
         axis = "Probability of a fake", PROBABILITY_THRESHOLD, (0, 1)

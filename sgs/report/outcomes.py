@@ -3,7 +3,7 @@
 import numpy as np
 
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.fusion.arrays import BoolArray
+from sgs.fusion.outputs import BoolArray
 
 DEFINITIONS = {
     "Fixed": "the detector alone is wrong, and the fused verdict is right",
@@ -23,10 +23,10 @@ def classify_outcomes(evaluation: Evaluation) -> dict[str, BoolArray]:
 
     A row that is Broken or Still wrong is also Missed or a False alarm; no others overlap.
     """
-    grades, final = evaluation.grades, evaluation.grades[evaluation.final_system]
-    is_fused = {"hammer", "fused"} <= grades.keys()
+    row_metrics, final = evaluation.row_metrics, evaluation.row_metrics[evaluation.final_system]
+    is_fused = {"hammer", "fused"} <= row_metrics.keys()
     is_fake, is_right = final.fake, final.flags == final.fake
-    was_right = grades["hammer"].flags == is_fake if is_fused else is_right
+    was_right = row_metrics["hammer"].flags == is_fake if is_fused else is_right
     labelled = {
         "Fixed": is_right & ~was_right,
         "Broken": was_right & ~is_right,
@@ -35,9 +35,9 @@ def classify_outcomes(evaluation: Evaluation) -> dict[str, BoolArray]:
         "False alarm": ~is_right & ~is_fake,
         "Right": is_right & was_right,
     }
-    is_unlabelled = evaluation.is_scored & ~evaluation.is_graded
+    is_unlabelled = evaluation.is_scored & ~evaluation.is_in_metrics
     return {
-        **{name: rows & evaluation.is_graded for name, rows in labelled.items()},
+        **{name: rows & evaluation.is_in_metrics for name, rows in labelled.items()},
         "Flagged": is_unlabelled & final.flags,
         "Not flagged": is_unlabelled & ~final.flags,
         "Error": ~evaluation.is_scored,

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from sgs.data.masks import Mask, resize_mask
-from sgs.fusion.arrays import Float32Array
+from sgs.fusion.outputs import Float32Array
 
 # The Okabe-Ito palette, which is distinguishable under common colour vision deficiencies.
 COLOURS = {

@@ -21,12 +21,12 @@ from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.plugin_stages import ScorerStage
 from sgs.evaluation.inference.run import Inference
 from sgs.evaluation.metrics.curves import ScoreArray
-from sgs.evaluation.metrics.grades import grade_detections
+from sgs.evaluation.metrics.row_metrics import compute_row_metrics
 from sgs.evaluation.metrics.values import compute_auc, compute_mean_percent, compute_metrics
 from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.run_directory import RunDirectory
-from sgs.fusion.arrays import BoolArray, Float64Array
 from sgs.fusion.fuse import fuse_outputs
+from sgs.fusion.outputs import BoolArray, Float64Array
 from sgs.report.paper_forms import (
     ACC_F1,
     BASELINES,
@@ -52,9 +52,12 @@ class _Rows:
     """The run's scene mismatches and pristine photos."""
 
     def __init__(self, evaluation: Evaluation) -> None:
-        labels, is_graded = evaluation.grades[evaluation.final_system], evaluation.is_graded
+        labels, is_in_metrics = (
+            evaluation.row_metrics[evaluation.final_system],
+            evaluation.is_in_metrics,
+        )
         self.evaluation = evaluation
-        self.scene, self.pristine = is_graded & labels.scene, is_graded & ~labels.fake
+        self.scene, self.pristine = is_in_metrics & labels.scene, is_in_metrics & ~labels.fake
         self.dgm4plus = {r.dataset for r in compress(evaluation.records, self.scene)} == {
             "dgm4plus"
         }
@@ -96,7 +99,7 @@ def build_paper_tables(evaluation: Evaluation, inference: Inference) -> list[Pap
     published = {"HAMMER (released)": PUBLISHED_HAMMER}
     figures = dict(_build_detector_rows(rows, inference))
     tables.append(rows.build_table(title, HAMMER_COLUMNS, figures, published))
-    if (scene := evaluation.grades.get("scene")) and (setting := inference.pipeline.fusion):
+    if (scene := evaluation.row_metrics.get("scene")) and (setting := inference.pipeline.fusion):
         name = " + ".join(setting.get_weights()) or "no weighted cue"
         figures = {name: rows.compute_detection_metrics(scene.scores, scene.flags)}
         columns = (("% flagged", "{flagged:.1f}"), ACC_F1)
@@ -141,11 +144,11 @@ def _build_detector_rows(rows: _Rows, inference: Inference) -> Iterator[tuple[st
     ]
     labels, outputs = replace(inference, items=items).labels, inference.outputs
     base, setting = evaluation.provenance.detector, inference.pipeline.fusion
-    alone = outputs.base if "hammer" in evaluation.grades else None
+    alone = outputs.base if "hammer" in evaluation.row_metrics else None
     fused = fuse_outputs(outputs, setting).detections if setting and outputs.base else None
     for name, found in ((str(base), alone), (f"{base} + SGS", fused)):
         if found:
-            metrics = compute_metrics(grade_detections(found, labels).select(rows.scene))
+            metrics = compute_metrics(compute_row_metrics(found, labels).select(rows.scene))
             detection = rows.compute_detection_metrics(found.ranking_scores, found.flags)
             yield name, {**{key: metrics[key] for key in PUBLISHED_HAMMER}, **detection}
 

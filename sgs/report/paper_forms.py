@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from sgs.fusion.arrays import BoolArray, Float64Array
+from sgs.fusion.outputs import BoolArray, Float64Array
 from sgs.scoring.crop_caption import THRESHOLD
 
 Figures = dict[str, float | None]

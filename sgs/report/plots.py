@@ -19,7 +19,7 @@ from sgs.evaluation.ablation.choice import Ranking, get_metric_column
 from sgs.evaluation.ablation.grid import WEIGHT
 from sgs.evaluation.ablation.study import Study
 from sgs.evaluation.metrics.specs import ORIGINAL_METRICS, SUMMARY_HEADINGS
-from sgs.fusion.arrays import Float64Array
+from sgs.fusion.outputs import Float64Array
 from sgs.report.chart_style import ROUND_STEPS, STYLE
 from sgs.report.overlay import COLOURS
 

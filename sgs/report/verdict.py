@@ -11,7 +11,7 @@ from sgs.base.store import Row
 from sgs.data.images import decode_record_image
 from sgs.data.masks import Mask, PackedMask, resize_mask, unpack_mask
 from sgs.data.record import Record
-from sgs.fusion.arrays import Float32Array
+from sgs.fusion.outputs import Float32Array
 from sgs.report.explanation import Explanation, ExplanationContext, explain_row, list_legend_entries
 from sgs.report.overlay import draw_mask_overlay, encode_jpeg_url, shrink_image
 from sgs.report.verdict_text import describe_verdict

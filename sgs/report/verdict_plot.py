@@ -3,7 +3,7 @@
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from sgs.fusion.arrays import Float32Array
+from sgs.fusion.outputs import Float32Array
 from sgs.report.canvas import FLAG_COLOUR, MUTED_COLOUR, TEXT_COLOUR, Canvas
 from sgs.report.explanation import Explanation, list_legend_entries
 from sgs.report.marks import truncate_words

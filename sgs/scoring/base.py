@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from sgs.base.store import Row
 from sgs.config.fields import CueKind
-from sgs.data.masks import Mask
+from sgs.data.masks import Mask, PackedMask
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,22 @@ class Scores:
     words: arrays with one value for each of `caption.split()`. Under a caption cue's name, how
         strongly the word conflicts with that region, as log-odds: above zero marks it.
     embeddings: the scene head's unit vectors of `foreground`, `background`, `image` and `caption`.
+        They are not stored.
+    subject: the mask, which only a segmenter's stage or the scene head's stage sets.
     """
 
     cues: Mapping[str, float] = field(default_factory=dict)
-    details: Mapping[str, float | str] = field(default_factory=dict)
+    details: Mapping[str, float | str | None] = field(default_factory=dict)
     words: Mapping[str, NDArray[np.float32]] = field(default_factory=dict)
     embeddings: Mapping[str, NDArray[np.float32]] = field(default_factory=dict, compare=False)
+    subject: PackedMask | None = None
+
+    @classmethod
+    def parse(cls, row: Row) -> Self:
+        """Read a row of a store."""
+        words = {name: np.array(v, np.float32) for name, v in row.get("words", {}).items()}
+        subject = row.get("subject") and PackedMask(**row["subject"])
+        return cls(row.get("cues", {}), row.get("details", {}), words, subject=subject)
 
 
 class Scorer(Protocol):

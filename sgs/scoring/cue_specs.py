@@ -25,6 +25,7 @@ class CueSpec:
     kind: CueKind  # A `caption` cue abstains without a caption, and can mark words.
     label: str
     similarity_label: str | None = None  # Of its `sim_NAME` field, if the predictions have one.
+    finding: str = ""  # The sentence that leads a verdict which this cue flags.
     needs_subject: bool = False
     ramp: Ramp = DEFAULT_RAMP
     overlap_group: str | None = None  # Of the cues in one group, only the strongest counts.
@@ -36,20 +37,32 @@ CUE_SPECS: Mapping[str, CueSpec] = {
         "caption",
         "Subject vs. caption",
         "subject–caption",
+        "The caption does not match the photo",
         needs_subject=True,
         overlap_group="text",
     ),
     "bg_text": CueSpec(
-        "caption", "Background vs. caption", "background–caption", overlap_group="text"
+        "caption",
+        "Background vs. caption",
+        "background–caption",
+        "The caption does not match the photo",
+        overlap_group="text",
     ),
     "fg_bg": CueSpec(
         "picture",
         "Subject vs. background",
         "subject–background",
+        "The subject does not belong in this scene",
         needs_subject=True,
         ramp=STEEP_RAMP,
     ),
-    "backdrop": CueSpec("picture", "Implausible backdrop", "backdrop", ramp=STEEP_RAMP),
+    "backdrop": CueSpec(
+        "picture",
+        "Implausible backdrop",
+        "backdrop",
+        "The scene looks implausible",
+        ramp=STEEP_RAMP,
+    ),
 }
 SIMILARITY_LABELS = {
     f"sim_{name}": spec.similarity_label
@@ -57,6 +70,9 @@ SIMILARITY_LABELS = {
     if spec.similarity_label
 }
 """The fields of the predictions that hold region scores."""
+
+LANGUAGE_NOTE = "The caption is not in English, so the scene head did not judge it."
+"""A row with this note has no caption cues."""
 
 
 def get_cue_spec(name: str) -> CueSpec:

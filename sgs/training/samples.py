@@ -19,7 +19,7 @@ from sgs.base.errors import InputError
 from sgs.data.images import decode_record_image
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.labels import build_labels, get_piece_labels, normalize_target_box
-from sgs.fusion.arrays import BoolArray
+from sgs.fusion.outputs import BoolArray
 
 STRENGTH = 1.36
 OPERATIONS = (

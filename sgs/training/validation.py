@@ -11,7 +11,7 @@ from sgs.config import EvalConfig
 from sgs.data.record import Record
 from sgs.detectors.hammer.detector import HammerDetector
 from sgs.evaluation.inference.pipeline import Pipeline
-from sgs.evaluation.metrics.grades import Grades
+from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.values import Metrics, compute_metrics
 from sgs.evaluation.results.evaluation import evaluate_records
 from sgs.runtime.processes import ProcessGroup
@@ -27,16 +27,16 @@ def validate_model(
     if share := records[processes.rank :: processes.size]:
         pipeline = Pipeline(config, HammerDetector(config, model))
         evaluation = evaluate_records(share, pipeline, show_progress=processes.is_main)
-        own = evaluation.grades["hammer"], list(evaluation.errors.values())
+        own = evaluation.row_metrics["hammer"], list(evaluation.errors.values())
     shares = [found for found in processes.gather_objects(own) if found]
     raise_problems(list(dict.fromkeys(error for _, errors in shares for error in errors)))
-    grades = Grades.concatenate([grades for grades, _ in shares])
-    return compute_metrics(grades) | _compute_top_three_metrics(grades)
+    row_metrics = RowMetrics.concatenate([row_metrics for row_metrics, _ in shares])
+    return compute_metrics(row_metrics) | _compute_top_three_metrics(row_metrics)
 
 
-def _compute_top_three_metrics(grades: Grades) -> Metrics:
+def _compute_top_three_metrics(row_metrics: RowMetrics) -> Metrics:
     """The original's log also scores the types with each row's least likely one ruled out."""
-    logits = grades.type_logits.copy()
+    logits = row_metrics.type_logits.copy()
     logits[np.arange(len(logits)), logits.argmin(axis=1)] = -np.inf
-    metrics = compute_metrics(replace(grades, type_logits=logits), TOP_THREE_METRICS)
+    metrics = compute_metrics(replace(row_metrics, type_logits=logits), TOP_THREE_METRICS)
     return {f"{name}_k": metrics[name] for name in TOP_THREE_METRICS}

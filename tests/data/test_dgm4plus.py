@@ -158,3 +158,9 @@ def test_token_metrics_use_the_edited_words(root, tmp_path, run_test):
     assert run.metrics["hammer"]["F1_tok"] == 100
     marks = list_word_marks(run.rows[4])
     assert [mark.text for mark in marks if "truth" in mark.owners] == ["looks", "worried."]
+
+
+def test_make_crops_reads_both_files(root, tmp_path):
+    arguments = ["--data", root / "metadata.json", "--out_dir", tmp_path / "crops"]
+    assert main(["make_crops", "--segmenter", "centre", *map(str, arguments)]) == 0
+    assert len(list(tmp_path.glob("crops/fg/*.png"))) == len(ROWS)

@@ -40,7 +40,7 @@ def test_exif_orientation_is_applied_only_if_upright(tmp_path, photos):
     exif[274] = 6
     photos["coffee"].save(tmp_path / "a.jpg", exif=exif)
     assert decode_image(tmp_path / "a.jpg").image.size == (400, 600)
-    assert decode_image(tmp_path / "a.jpg", upright=False).image.size == (600, 400)
+    assert decode_image(tmp_path / "a.jpg", applies_orientation=False).image.size == (600, 400)
 
 
 @pytest.mark.parametrize("load_truncated", [False, True])

@@ -7,9 +7,9 @@ from PIL import Image
 from sgs.base.errors import InputError
 from sgs.cli import main
 from sgs.config import DataConfig
-from sgs.data.edits.words import PLACES, replace_word
+from sgs.data.edits.words import LOCATION_WORD_GROUPS, replace_word
 from sgs.data.records import read_records
-from sgs.data.swaps.sources import Source
+from sgs.data.swaps.sources import SwapSourceImage
 from sgs.data.swaps.swap_set import SegmentedSource, SwapSet
 
 MASK = np.zeros((60, 80), bool)
@@ -24,7 +24,7 @@ def create_source(directory, index, caption, mask):
     Image.fromarray(pixels).save(directory / f"{index}.png")
     embedding = np.array([np.cos(index), np.sin(index)], np.float32)
     return SegmentedSource(
-        Source(str(index), directory / f"{index}.png", caption), mask, mask, embedding
+        SwapSourceImage(str(index), directory / f"{index}.png", caption), mask, mask, embedding
     )
 
 
@@ -80,10 +80,16 @@ def test_every_file_is_readable_as_dgm4(root):
 
 def test_a_replacement_is_no_synonym_of_any_word():
     for seed in range(100):
-        edit = replace_word("Waves at the (Beach), by a road", PLACES, np.random.default_rng(seed))
+        edit = replace_word(
+            "Waves at the (Beach), by a road", LOCATION_WORD_GROUPS, np.random.default_rng(seed)
+        )
         word = edit.text.split()[edit.positions[0]].strip("(),")
-        assert any(word in group for group in PLACES if not {"beach", "road"} & set(group))
-    assert replace_word("Nothing to replace", PLACES, np.random.default_rng(0)) is None
+        assert any(
+            word in group for group in LOCATION_WORD_GROUPS if not {"beach", "road"} & set(group)
+        )
+    assert (
+        replace_word("Nothing to replace", LOCATION_WORD_GROUPS, np.random.default_rng(0)) is None
+    )
 
 
 @pytest.mark.parametrize(("mask", "message"), [(None, "has a subject"), (MASK, "no other scene")])

@@ -8,10 +8,10 @@ from scipy.special import expit
 
 from sgs.base.errors import InputError
 from sgs.config import FusionConfig
-from sgs.fusion.arrays import Detections, RawOutputs, SceneOutputs
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.fuse import fuse_outputs
 from sgs.fusion.logistic import fit_logistic_model
+from sgs.fusion.outputs import Detections, RawOutputs, SceneOutputs
 from sgs.fusion.setting import FusionSetting
 from sgs.plugins import FUSION_RULES
 

@@ -226,7 +226,7 @@ def test_a_report_of_dgm4s_size(browser, simulation):
     write_report(path := directory / "large.html", evaluation, summarize_evaluation(evaluation))
     browser.open_page(path)
     assert len(get_visible_rows(browser)) == MAX_CARDS and path.stat().st_size < 15e6
-    flags, is_fake = evaluation.grades["fused"].flags, evaluation.grades["fused"].fake
+    flags, is_fake = evaluation.row_metrics["fused"].flags, evaluation.row_metrics["fused"].fake
     browser.click_element("[value=Missed]")
     indices = get_visible_rows(browser)
     assert is_fake[indices].all() and not flags[indices].any()

@@ -22,7 +22,7 @@ from sgs.scoring.head.weights import HeadWeights
 from sgs.scoring.head_file import read_head_info
 from sgs.training.head import captions, masks, picture
 
-PLACES = ("beach", "slope", "street", "kitchen", "forest", "desert")
+LOCATION_WORD_GROUPS = ("beach", "slope", "street", "kitchen", "forest", "desert")
 OUTLINE = [16, 16, 47, 16, 47, 63, 16, 63]
 WIDTH = 96
 FILES = ("scene-head.safetensors", "calibration.json")
@@ -39,7 +39,7 @@ class ToyBackbone:
         generator = torch.Generator().manual_seed(0)
         self.vocabulary = F.normalize(torch.randn(4096, WIDTH, generator=generator))
         self.projection = 2 * torch.randn(3, WIDTH, generator=generator)
-        for place, name in enumerate(PLACES):
+        for place, name in enumerate(LOCATION_WORD_GROUPS):
             colour = torch.tensor(get_colour(place, 110)) / 127.5 - 1
             self.vocabulary[self.get_id(name)] = 3 * F.normalize(self.embed_colours(colour), dim=0)
 
@@ -85,7 +85,7 @@ def directory(tmp_path_factory):
     for i in range(48):
         place, has_subject = i // 4 % 6, i < 24
         draw_image(place if has_subject else None, place).save(directory / f"{i}.png")
-        caption = f"{'A man in a' if has_subject else 'An empty'} {PLACES[place]}"
+        caption = f"{'A man in a' if has_subject else 'An empty'} {LOCATION_WORD_GROUPS[place]}"
         people = [{"polygons": [OUTLINE]}] * has_subject
         rows["index"].append({"image": f"{i}.png", "captions": [caption], "people": people})
     for i in range(8):  # Grey scenes stand for surreal ones.
@@ -152,7 +152,11 @@ def test_the_fitted_head_finds_subjects_and_ranks_swaps_above_photos(head):
 
 def test_the_fitted_head_judges_captions_and_backdrops_without_a_subject(head):
     scenes = [draw_image(None, place) for place in range(6)]
-    texts = [f"An empty {PLACES[(place + shift) % 6]}" for shift in (0, 3) for place in range(6)]
+    texts = [
+        f"An empty {LOCATION_WORD_GROUPS[(place + shift) % 6]}"
+        for shift in (0, 3)
+        for place in range(6)
+    ]
     cue = compute_cue(head, "bg_text", scenes * 2, texts)
     assert cue[:6].max() < 0 < cue[6:].min()
     cue = compute_cue(head, "backdrop", scenes + [draw_image(None, i, 0.04) for i in range(6)])
@@ -184,7 +188,7 @@ def test_a_base_keeps_its_first_stage(run_fit, head, directory):
 
 def test_a_clip_model_is_fitted_and_named_in_the_file(run_fit, directory, run_test, monkeypatch):
     tower = {"intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    words = ["[END]", "[START]", "[UNK]", "man", "empty", *PLACES]
+    words = ["[END]", "[START]", "[UNK]", "man", "empty", *LOCATION_WORD_GROUPS]
     text = {"hidden_size": 24, "vocab_size": len(words), "eos_token_id": 0, "bos_token_id": 1}
     vision = {"hidden_size": 32, "image_size": 32, "patch_size": 8}
     torch.manual_seed(0)

@@ -12,7 +12,7 @@ SIDES = ("fg", "bg")
 
 
 @dataclass(frozen=True)
-class Pair:
+class CropPair:
     """The paths of a foreground and a background crop. With an `error`, either may be None."""
 
     id: str
@@ -21,7 +21,7 @@ class Pair:
     error: str | None = None
 
 
-def read_pairs(fg_dir: Path | None, bg_dir: Path | None, data: Path | None) -> list[Pair]:
+def read_pairs(fg_dir: Path | None, bg_dir: Path | None, data: Path | None) -> list[CropPair]:
     """Return a pair for each row of `data`, or else for each file stem in either directory."""
     rows = read_table(data, ["id", *SIDES]) if data else []
     if any(isinstance(row, dict) and row.keys() & SIDES for _, row in rows):
@@ -40,7 +40,7 @@ def read_pairs(fg_dir: Path | None, bg_dir: Path | None, data: Path | None) -> l
     return [_find_pair(stem, stem, fg, bg) for stem in stems]
 
 
-def _parse_pair(location: str, row: Any, directories: tuple[Path, Path]) -> Pair:
+def _parse_pair(location: str, row: Any, directories: tuple[Path, Path]) -> CropPair:
     cells = row if isinstance(row, dict) else {}
     paths: list[Path | None] = []
     problems = []
@@ -50,10 +50,12 @@ def _parse_pair(location: str, row: Any, directories: tuple[Path, Path]) -> Pair
         else:
             paths.append(None)
             problems.append(f"{location} has no {side} path.")
-    return Pair(_get_id(cells) or "", paths[0], paths[1], " ".join(problems) or None)
+    return CropPair(_get_id(cells) or "", paths[0], paths[1], " ".join(problems) or None)
 
 
-def _find_pairs_by_id(rows: list[LocatedRow], fg: ImageDirectory, bg: ImageDirectory) -> list[Pair]:
+def _find_pairs_by_id(
+    rows: list[LocatedRow], fg: ImageDirectory, bg: ImageDirectory
+) -> list[CropPair]:
     """Find each row's pair under the file stem that `sgs make_crops` assigns to its id."""
     images = [row.get("image") if isinstance(row, dict) else None for _, row in rows]
     # As in `parse_record`, a record's id defaults to its index.
@@ -69,18 +71,18 @@ def _find_pairs_by_id(rows: list[LocatedRow], fg: ImageDirectory, bg: ImageDirec
         pairs.append(
             _find_pair(record_id, name, fg, bg)
             if record_id
-            else Pair("", error=f"{location} has no id.")
+            else CropPair("", error=f"{location} has no id.")
         )
     return pairs
 
 
-def _find_pair(identifier: str, name: str, fg: ImageDirectory, bg: ImageDirectory) -> Pair:
+def _find_pair(identifier: str, name: str, fg: ImageDirectory, bg: ImageDirectory) -> CropPair:
     problems: list[str] = []
     paths: list[Path | None] = [None, None]
     for index, directory in enumerate((fg, bg)):
         with collect_errors(problems):
             paths[index] = directory.find(name)
-    return Pair(identifier, paths[0], paths[1], " ".join(problems) or None)
+    return CropPair(identifier, paths[0], paths[1], " ".join(problems) or None)
 
 
 def _get_id(row: Any) -> str | None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sgs.data.edits.words import SUBJECTS, CaptionEdit, replace_caption
+from sgs.data.edits.words import SUBJECT_WORD_GROUPS, CaptionEdit, replace_caption
 
-PERSON_WORDS = {"person", "people"}.union(*SUBJECTS)
+PERSON_WORDS = {"person", "people"}.union(*SUBJECT_WORD_GROUPS)
 POSITIVE_WORDS = (
     "happy smiling laughing cheerful joyful proud delighted excited friendly beautiful pretty cute "
     "nice lovely calm peaceful triumphant brave gentle clean"

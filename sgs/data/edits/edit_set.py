@@ -196,7 +196,7 @@ class _SplitEditor:
                 )
 
     def _decode_image(self, index: int) -> Image.Image:
-        return decode_image(self.photos[index].path, upright=False).image
+        return decode_image(self.photos[index].path, applies_orientation=False).image
 
     def _crop_around_face(self, image: Image.Image, face: Face) -> tuple[Image.Image, Face]:
         """Return a random crop that contains and enlarges `face`, and the face within it."""

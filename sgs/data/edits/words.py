@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 # Words of one group may be true of the same photo, so a replacement comes from another group.
-PLACES = tuple(
+LOCATION_WORD_GROUPS = tuple(
     group.split()
     for group in (
         "beach ocean sea shore wave waves surf lake river water harbor pool",
@@ -26,7 +26,7 @@ PLACES = tuple(
         "factory warehouse",
     )
 )
-SUBJECTS = tuple(
+SUBJECT_WORD_GROUPS = tuple(
     group.split()
     for group in (
         "man men guy boy boys gentleman businessman",

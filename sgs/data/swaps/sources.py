@@ -17,11 +17,11 @@ MAX_SIDE = 1024
 
 
 @dataclass(frozen=True)
-class Source:
+class SwapSourceImage:
     name: str
     path: Path
     caption: str = ""
-    upright: bool = True
+    applies_orientation: bool = True
     annotation: AnnotatedImage | None = None
 
     def load_image(self) -> Image.Image:
@@ -36,28 +36,32 @@ class Source:
         return self.annotation.draw_people_mask(self._decode_image().size)
 
     def _decode_image(self) -> Image.Image:
-        return decode_image(self.path, upright=self.upright).image
+        return decode_image(self.path, applies_orientation=self.applies_orientation).image
 
 
-def read_record_sources(path: Path, images: Path | None) -> list[Source]:
+def read_record_sources(path: Path, images: Path | None) -> list[SwapSourceImage]:
     """Return each authentic or unlabelled photo once, with its first caption."""
-    sources: dict[str, Source] = {}
+    sources: dict[str, SwapSourceImage] = {}
     config = DataConfig.model_validate({"val_file": [path], "data_root": images})
     for record in read_records(config):
         if record.fake_cls in (None, PRISTINE):
             file = str(record.source)
-            source = Source(record.image, Path(file), record.text, record.upright)
+            source = SwapSourceImage(
+                record.image, Path(file), record.text, record.applies_orientation
+            )
             sources.setdefault(file, source)
     if not sources:
         raise InputError(f"{path} has no authentic photos: every record is labelled fake.")
     return list(sources.values())
 
 
-def convert_coco_sources(photos: list[AnnotatedImage]) -> list[Source]:
-    return [Source(p.path.name, p.path, next(iter(p.captions), ""), False, p) for p in photos]
+def convert_coco_sources(photos: list[AnnotatedImage]) -> list[SwapSourceImage]:
+    return [
+        SwapSourceImage(p.path.name, p.path, next(iter(p.captions), ""), False, p) for p in photos
+    ]
 
 
-def list_directory_sources(directory: Path) -> list[Source]:
+def list_directory_sources(directory: Path) -> list[SwapSourceImage]:
     if not (paths := list_images(directory)):
         raise InputError(f"There are no images in {directory}.")
-    return [Source(str(path.relative_to(directory)), path) for path in paths]
+    return [SwapSourceImage(str(path.relative_to(directory)), path) for path in paths]

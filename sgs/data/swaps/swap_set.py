@@ -14,15 +14,21 @@ from PIL import Image, ImageOps
 
 from sgs.base.errors import InputError
 from sgs.base.files import write_atomically, write_text
-from sgs.data.edits.words import PLACES, SUBJECTS, CaptionEdit, replace_caption, replace_word
+from sgs.data.edits.words import (
+    LOCATION_WORD_GROUPS,
+    SUBJECT_WORD_GROUPS,
+    CaptionEdit,
+    replace_caption,
+    replace_word,
+)
 from sgs.data.masks import Mask, resize_mask
 from sgs.data.record import PRISTINE, SCENE_MISMATCH
 from sgs.data.swaps.compositing import DEGRADATIONS, erase_region, paste_subject
-from sgs.data.swaps.sources import Source
+from sgs.data.swaps.sources import SwapSourceImage
 
 NEUTRAL_CAPTION = "A photo of a person"
 CAPTION_VARIANTS = ("subject_caption", "scene_caption", "neutral_caption")
-SUBJECT_AREAS = (0.04, 0.7)
+SUBJECT_AREA_RANGE = (0.04, 0.7)
 MAX_SCENE_PEOPLE_AREA = 0.02
 MIN_EMPTY_SCENE_COUNT = 5
 
@@ -33,7 +39,7 @@ Row = dict[str, Any]
 class SegmentedSource:
     """A source photo with two masks, at any resolution, and its background's embedding."""
 
-    source: Source
+    source: SwapSourceImage
     subject: Mask | None
     people: Mask | None
     embedding: NDArray[np.float32]
@@ -41,7 +47,7 @@ class SegmentedSource:
     @property
     def has_subject(self) -> bool:
         area = 0.0 if self.subject is None else float(self.subject.mean())
-        return SUBJECT_AREAS[0] < area < SUBJECT_AREAS[1]
+        return SUBJECT_AREA_RANGE[0] < area < SUBJECT_AREA_RANGE[1]
 
     @property
     def is_empty(self) -> bool:
@@ -75,7 +81,7 @@ class SwapSet:
         if not self.subjects:
             raise InputError(
                 f"None of the {len(photos):,} photos has a subject: people who fill "
-                f"{SUBJECT_AREAS[0]:.0%} to {SUBJECT_AREAS[1]:.0%} of the frame."
+                f"{SUBJECT_AREA_RANGE[0]:.0%} to {SUBJECT_AREA_RANGE[1]:.0%} of the frame."
             )
         if len(self.scenes) == 1 and self.scenes[0] is self.subjects[0]:
             raise InputError("There is no other scene to swap in: add photos, or give --scenes.")
@@ -154,7 +160,7 @@ class SwapSet:
         if not (stripped_caption := _strip_punctuation(caption)):
             return
         yield PRISTINE, CaptionEdit(stripped_caption, [])
-        for groups in (PLACES, SUBJECTS):
+        for groups in (LOCATION_WORD_GROUPS, SUBJECT_WORD_GROUPS):
             if edit := replace_word(stripped_caption, groups, self.rng):
                 yield "text_attribute", edit
         others = (

@@ -17,7 +17,7 @@ from sgs.detectors.base import AttentionModel, BaseDetector, DetectorModel
 from sgs.detectors.hammer import checkpoints
 from sgs.detectors.hammer.architecture import build_architecture
 from sgs.detectors.hammer.small import SMALL_SUFFIX, SmallConfig
-from sgs.fusion.arrays import Float32Array
+from sgs.fusion.outputs import Float32Array
 
 if TYPE_CHECKING:
     from torch import nn

@@ -10,7 +10,7 @@ from sgs.base.errors import InputError
 from sgs.evaluation.ablation.config import Ablation
 from sgs.evaluation.metrics.specs import METRIC_SPECS
 from sgs.evaluation.metrics.values import Metrics
-from sgs.fusion.arrays import BoolArray, Float64Array, IndexArray
+from sgs.fusion.outputs import BoolArray, Float64Array, IndexArray
 
 TIE_DECIMALS = 9
 

@@ -81,7 +81,7 @@ class Grid:
         by_rule = {setting.config.rule: setting for setting in self.settings}.values()
         return [
             *map(hash_file, filter(None, paths)),
-            *(digest for setting in by_rule for digest in setting.hash_rule_files()),
+            *(digest for setting in by_rule for digest in setting.identify_rule()),
         ]
 
     @property

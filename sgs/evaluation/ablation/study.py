@@ -44,13 +44,15 @@ class Study:
                 "them, or change `ablation.objective`."
             )
         choice = tuner.choose_trial(baseline, trials)
-        systems = dict(zip(grid.names, map(tuner.grade_setting, grid.settings), strict=False))
-        systems[CHOSEN if tune else CROSS_VALIDATED] = choice.grades
+        systems = dict(zip(grid.names, map(tuner.evaluate_setting, grid.settings), strict=False))
+        systems[CHOSEN if tune else CROSS_VALIDATED] = choice.row_metrics
         if not tune:
-            systems[REFITTED] = tuner.test.grade_setting(choice.setting)
+            systems[REFITTED] = tuner.test.evaluate_setting(choice.setting)
         rows = choose_table_rows(tuner, baseline, trials)
         # One bootstrap serves every table. The prefix keeps equal row names apart.
-        table_systems = {f"{t}\n{name}": row.grades for t in rows for name, row in rows[t].items()}
+        table_systems = {
+            f"{t}\n{name}": row.row_metrics for t in rows for name, row in rows[t].items()
+        }
         compared = compare_systems(
             systems | table_systems, tuner.groups, config.resamples, config.seed
         )

@@ -10,8 +10,10 @@ from functools import lru_cache
 import numpy as np
 
 from sgs.evaluation.inference.labels import Labels
-from sgs.evaluation.metrics.grades import Grades, grade_detections
-from sgs.fusion.arrays import (
+from sgs.evaluation.metrics.row_metrics import RowMetrics, compute_row_metrics
+from sgs.fusion.calibration import Calibration
+from sgs.fusion.fuse import fuse_outputs, get_scene_only_setting
+from sgs.fusion.outputs import (
     BoolArray,
     Detections,
     Evidence,
@@ -20,8 +22,6 @@ from sgs.fusion.arrays import (
     RawOutputs,
     select_pieces,
 )
-from sgs.fusion.calibration import Calibration
-from sgs.fusion.fuse import fuse_outputs, get_scene_only_setting
 from sgs.fusion.rule import FusionRule
 from sgs.fusion.setting import FusionSetting
 
@@ -38,12 +38,12 @@ class Sweep:
         self.has_detector = outputs.base is not None
         # Fusion adds the scene's outputs to these wherever it applies.
         provided = outputs.base.provided if outputs.base else frozenset()
-        grades = grade_detections(self._base, labels).select(self._rows)
-        self.baseline = replace(grades, provided=provided)
+        row_metrics = compute_row_metrics(self._base, labels).select(self._rows)
+        self.baseline = replace(row_metrics, provided=provided)
         self._select_pieces = lru_cache(maxsize=8)(self._select_known_pieces)
         self._evidence: dict[Calibration | None, Evidence] = {}
 
-    def grade_setting(self, setting: FusionSetting) -> Grades:
+    def evaluate_setting(self, setting: FusionSetting) -> RowMetrics:
         """Return what `test` grades as `fused`, or as `scene` where there is no detector."""
         setting = setting if self.has_detector else get_scene_only_setting(setting)
         rule, weight = setting.build_rule(), setting.config.token_weight
@@ -63,15 +63,15 @@ class Sweep:
         selection = rows, *select_pieces(rows, labels.piece_counts)
         selected = {name: values.take(rows) for name, values in evidence.items()}
         fused = fuse_outputs(outputs.select(*selection), setting, selected)
-        changed = grade_detections(fused.detections, labels.select(*selection))
+        changed = compute_row_metrics(fused.detections, labels.select(*selection))
         changed.pieces[:, 0] += dropped_counts[rows]
-        grades = self.baseline.replace_rows(rows, changed)
+        row_metrics = self.baseline.replace_rows(rows, changed)
         if not self.has_detector:
-            return grades.rank_by_scene(scores)
+            return row_metrics.rank_by_scene(scores)
         if is_affected.sum() > len(rows) and "binary" in setting.config.targets:
             binary = fuse_outputs(outputs, setting, evidence, binary_only=True).detections
-            return replace(grades, scores=binary.ranking_scores, flags=binary.flags)
-        return grades
+            return replace(row_metrics, scores=binary.ranking_scores, flags=binary.flags)
+        return row_metrics
 
     def get_fit_inputs(self, setting: FusionSetting, rows: IndexArray | slice) -> FitInputs:
         """Return the margins, cues, evidence and labels that the `logistic` rule is fitted on."""

@@ -15,11 +15,11 @@ from sgs.detectors.factory import build_detector
 from sgs.evaluation.ablation.choice import Ranking, assign_folds
 from sgs.evaluation.ablation.config import AblationConfig
 from sgs.evaluation.ablation.sweep import Sweep
-from sgs.evaluation.metrics.grades import Grades
+from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.specs import METRIC_SPECS, RUN_METRICS
 from sgs.evaluation.metrics.values import Metrics, compute_metrics
-from sgs.fusion.arrays import IndexArray
 from sgs.fusion.logistic import LogisticModel, fit_logistic_model
+from sgs.fusion.outputs import IndexArray
 from sgs.fusion.setting import FusionSetting, get_calibration_file
 
 THREADED_ROWS = 10_000
@@ -42,7 +42,7 @@ class Trial:
 class Choice:
     setting: FusionSetting  # Chosen and fitted on all the tuning rows.
     by_fold: Sequence[FusionSetting]
-    grades: Grades  # On the reported rows, out of sample.
+    row_metrics: RowMetrics  # On the reported rows, out of sample.
 
 
 class Tuner:
@@ -83,14 +83,14 @@ class Tuner:
         setting = find_best([trial.tuned for trial in (baseline, *trials)])
         folds = zip(*(trial.by_fold for trial in (baseline, *trials)), strict=True)
         by_fold = list(map(find_best, folds))
-        grades = self._pool_folds(by_fold) if by_fold else self.grade_setting(setting)
-        return Choice(self.fit_setting(setting), by_fold, grades)
+        row_metrics = self._pool_folds(by_fold) if by_fold else self.evaluate_setting(setting)
+        return Choice(self.fit_setting(setting), by_fold, row_metrics)
 
-    def grade_setting(self, setting: FusionSetting) -> Grades:
+    def evaluate_setting(self, setting: FusionSetting) -> RowMetrics:
         """Grade the reported rows, with a fitted rule fitted on other rows."""
         if self.fold_rows and self._needs_fitting(setting):
             return self._pool_folds([setting] * len(self.fold_rows))
-        return self.test.grade_setting(self.fit_setting(setting))
+        return self.test.evaluate_setting(self.fit_setting(setting))
 
     def fit_setting(self, setting: FusionSetting, fold: int | None = None) -> FusionSetting:
         """Fit on all the tuning rows, or on those outside `fold`."""
@@ -118,24 +118,27 @@ class Tuner:
         return setting.needs_fitting and self.test.has_detector
 
     def _measure_setting(self, setting: FusionSetting) -> Trial:
-        grades = self.tune.grade_setting(self.fit_setting(setting))
-        tuned = compute_swept_metrics(grades)
+        row_metrics = self.tune.evaluate_setting(self.fit_setting(setting))
+        tuned = compute_swept_metrics(row_metrics)
         if not self.fold_rows:
-            return Trial(setting, compute_swept_metrics(self.grade_setting(setting)), tuned, [])
-        pooled, by_fold = grades, []
+            return Trial(setting, compute_swept_metrics(self.evaluate_setting(setting)), tuned, [])
+        pooled, by_fold = row_metrics, []
         for fold, rows in enumerate(self.fold_rows):
             if self._needs_fitting(setting):
-                grades = self.test.grade_setting(self.fit_setting(setting, fold))
-                pooled = pooled.replace_rows(rows, grades.select(rows))
-            by_fold.append(compute_swept_metrics(grades.select(self.other_rows[fold])))
+                row_metrics = self.test.evaluate_setting(self.fit_setting(setting, fold))
+                pooled = pooled.replace_rows(rows, row_metrics.select(rows))
+            by_fold.append(compute_swept_metrics(row_metrics.select(self.other_rows[fold])))
         return Trial(
-            setting, tuned if pooled is grades else compute_swept_metrics(pooled), tuned, by_fold
+            setting,
+            tuned if pooled is row_metrics else compute_swept_metrics(pooled),
+            tuned,
+            by_fold,
         )
 
-    def _pool_folds(self, settings: Sequence[FusionSetting]) -> Grades:
+    def _pool_folds(self, settings: Sequence[FusionSetting]) -> RowMetrics:
         """Grade each fold with its own setting."""
         pooled = self.test.baseline
         for fold, (setting, rows) in enumerate(zip(settings, self.fold_rows, strict=True)):
-            grades = self.test.grade_setting(self.fit_setting(setting, fold))
-            pooled = pooled.replace_rows(rows, grades.select(rows))
+            row_metrics = self.test.evaluate_setting(self.fit_setting(setting, fold))
+            pooled = pooled.replace_rows(rows, row_metrics.select(rows))
         return pooled

@@ -1,18 +1,19 @@
-"""The stages of detectors that take whole images, or whose outputs depend on the batch."""
+"""The base detector in the test loop."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from sgs.base.errors import InputError
 from sgs.base.store import hash_values
 from sgs.data.images import decode_record_image
+from sgs.data.pixels import ImageTransform
 from sgs.detectors.base import BaseDetector, DetectorOutput
 from sgs.detectors.plugin import PluginDetector
 from sgs.evaluation.inference.items import FixedBatch, Item
-from sgs.evaluation.inference.stages import DetectorStage, Model, Stage
-from sgs.scoring.base import Sample
+from sgs.evaluation.inference.stages import Model, Stage
 
 if TYPE_CHECKING:
     from sgs.evaluation.inference.batches import Batch
@@ -20,40 +21,56 @@ if TYPE_CHECKING:
 
 
 def build_detector_stage(detector: BaseDetector) -> Stage[DetectorOutput]:
-    if isinstance(detector, PluginDetector):
-        return PluginDetectorStage(detector)
     return FixedBatchStage(detector) if detector.fixed_batch_size else DetectorStage(detector)
 
 
-class PluginDetectorStage(Stage[DetectorOutput]):
-    name = "detector"
+class DetectorStage(Stage[DetectorOutput]):
     parse_output = DetectorOutput.parse
-    needs_images = True
+    exact = True
 
-    def __init__(self, detector: PluginDetector) -> None:
-        self.detector = detector
+    def __init__(self, detector: BaseDetector) -> None:
+        self.name, self.detector = detector.store_name, detector
+        self.needs_images = isinstance(detector, PluginDetector)
 
     @property
     def display_name(self) -> str:
         return self.detector.name
 
-    def get_settings(self) -> dict[str, object]:
+    def get_settings(self) -> dict[str, Any]:
         return self.detector.get_settings()
 
+    def get_image_transform(self) -> ImageTransform | None:
+        return None if self.needs_images else self.detector.get_image_transform()
+
     def describe_runtime(self, runtime: "Runtime") -> str:
-        return runtime.device.type  # The plugin selects its dtype.
+        # A user's class selects its own dtype.
+        return runtime.device.type if self.needs_images else super().describe_runtime(runtime)
 
     def load_model(self, runtime: "Runtime") -> Model[DetectorOutput]:
-        model = self.detector.plugin.build(runtime)
+        if isinstance(self.detector, PluginDetector):
+            detect = self.detector.load_class(runtime)
+            return lambda batch: detect(batch.images, [item.record.text for item in batch.items])
+        model = self.detector.load_model(runtime)
 
-        def run_batch(batch: "Batch") -> list[DetectorOutput]:
-            samples = [
-                Sample(image.copy(), item.record.text, None)
-                for item, image in zip(batch.items, batch.images, strict=True)
-            ]
-            return self.detector.convert_results(model(list(samples)), samples)
+        def run_batch(batch: "Batch") -> Iterator[DetectorOutput]:
+            captions = [item.caption for item in batch.items]
+            outputs = model(*batch.get_pixels(self.name, runtime.device), captions)
+            return self._validate_outputs(outputs)
 
         return run_batch
+
+    def _validate_outputs(self, outputs: Iterable[DetectorOutput]) -> Iterator[DetectorOutput]:
+        """Yield the outputs only if all of them are finite."""
+        outputs = list(outputs)
+        arrays = [
+            array for output in outputs for array in vars(output).values() if array is not None
+        ]
+        if not np.isfinite(np.concatenate(arrays)).all():
+            raise InputError(
+                f"{self.detector.name}'s outputs are not finite: its weights are damaged or, "
+                "under `precision=fast`, too large for 16 bits."
+            )
+        yield from outputs
 
 
 class FixedBatchStage(DetectorStage):
@@ -68,7 +85,7 @@ class FixedBatchStage(DetectorStage):
     def load_model(self, runtime: "Runtime") -> Model[DetectorOutput]:
         import torch
 
-        model, transform = self.detector.load_model(runtime), self.get_image_transform()
+        model, transform = self.detector.load_model(runtime), self.detector.get_image_transform()
         batch_outputs: dict[str, DetectorOutput] = {}  # The outputs of one fixed batch, by key.
 
         def run_fixed_batch(batch: FixedBatch) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ from sgs.config.head import HeadConfig
 from sgs.data.masks import pack_masks, unpack_mask
 from sgs.data.pixels import ImageTransform, resize_image
 from sgs.evaluation.inference.items import Item
-from sgs.evaluation.inference.stages import Model, SceneOutput, Stage
+from sgs.evaluation.inference.stages import Model, Stage
+from sgs.scoring.base import Scores
 from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head.base import HeadOutputs, SceneHead
 from sgs.scoring.head_file import read_head_info
@@ -23,13 +25,13 @@ if TYPE_CHECKING:
     from sgs.runtime.device import Runtime
 
 
-class HeadStage(Stage[SceneOutput]):
+class HeadStage(Stage[Scores]):
     """Finds the subject and scores the regions in one pass, unless `masks` supplies the subject."""
 
     name = "head"
-    parse_output = SceneOutput.parse
+    parse_output = Scores.parse
 
-    def __init__(self, config: HeadConfig, masks: Stage[SceneOutput] | None) -> None:
+    def __init__(self, config: HeadConfig, masks: Stage[Scores] | None) -> None:
         self.config, self.masks = config, masks
         info = read_head_info(config.weights_file)
         self.format, self.fitted_model = info.format, info.model
@@ -57,10 +59,10 @@ class HeadStage(Stage[SceneOutput]):
     def describe_runtime(self, runtime: "Runtime") -> str:
         return super().describe_runtime(self.format.select_runtime(runtime))
 
-    def load_model(self, runtime: "Runtime") -> Model[SceneOutput]:
+    def load_model(self, runtime: "Runtime") -> Model[Scores]:
         head = SceneHead.load(self.config.weights_file, runtime, self.model)
 
-        def run_batch(batch: "Batch") -> Iterator[SceneOutput]:
+        def run_batch(batch: "Batch") -> Iterator[Scores]:
             pixels, index = batch.get_pixels(self.name, runtime.device)
             masks = None
             if self.masks:
@@ -74,7 +76,7 @@ class HeadStage(Stage[SceneOutput]):
 
     def _convert_outputs(
         self, wait_for_outputs: Callable[[], HeadOutputs], image_index: Sequence[int]
-    ) -> Iterator[SceneOutput]:
+    ) -> Iterator[Scores]:
         scores, masks = wait_for_outputs()
         if not all(math.isfinite(cue) for score in scores for cue in score.cues.values()):
             raise InputError(
@@ -83,11 +85,11 @@ class HeadStage(Stage[SceneOutput]):
         subjects = pack_masks(masks)
         for score, image in zip(scores, image_index, strict=True):
             embeddings = score.embeddings if self.keeps_embeddings else {}
-            yield SceneOutput(score.cues, score.details, score.words, subjects[image], embeddings)
+            yield replace(score, embeddings=embeddings, subject=subjects[image])
 
 
 def build_caption_notes(
-    scorers: Iterable[Stage[SceneOutput]], captions: Iterable[str]
+    scorers: Iterable[Stage[Scores]], captions: Iterable[str]
 ) -> dict[str, list[str]]:
     """Return the scene head's notes by caption, such as that it cut the caption.
 

@@ -56,10 +56,14 @@ def create_items(
     items = []
     for row, (name, record) in enumerate(zip(names, records, strict=True)):
         identity = identities[name]
-        conversions = ["composited"] if identity.has_transparency and record.upright else []
+        conversions = (
+            ["composited"] if identity.has_transparency and record.applies_orientation else []
+        )
         conversions += ["scaled"] if identity.has_high_bit_depth else []
         # An unreadable image is keyed by its name. Decoding fails too, and reports the cause.
-        image_key = hash_values(identity.sha256 or name, not record.upright, *conversions)
+        image_key = hash_values(
+            identity.sha256 or name, not record.applies_orientation, *conversions
+        )
         # Outputs that were stored while `<eos>` could be a special token must not be reused.
         marker = (
             ["tokens as text"] if "<" in record.text and SPECIAL_TOKEN.search(record.text) else []

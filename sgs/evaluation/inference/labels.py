@@ -10,7 +10,7 @@ import numpy as np
 from hammer.config import TYPES
 from sgs.data.record import PRISTINE, SCENE_MISMATCH, Record
 from sgs.evaluation.inference.items import Item
-from sgs.fusion.arrays import BoolArray, Float32Array, IndexArray
+from sgs.fusion.outputs import BoolArray, Float32Array, IndexArray
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from sgs.detectors.factory import build_detector
 from sgs.evaluation.inference.detector_stages import build_detector_stage
 from sgs.evaluation.inference.head_stage import HeadStage
 from sgs.evaluation.inference.items import Item, create_items
-from sgs.evaluation.inference.plugin_stages import build_scorer_stage, build_segmenter_stage
-from sgs.evaluation.inference.stages import ImageStage, Model, SceneOutput, Stage
-from sgs.fusion.arrays import Float64Array
+from sgs.evaluation.inference.plugin_stages import SegmenterStage, build_scorer_stage
+from sgs.evaluation.inference.stages import ImageStage, Model, Stage
+from sgs.fusion.outputs import Float64Array
 from sgs.fusion.setting import FusionSetting
+from sgs.scoring.base import Scores
 
 if TYPE_CHECKING:
     from sgs.runtime.device import Runtime
@@ -37,8 +38,8 @@ class TableOutputs(NamedTuple):
 class Pipeline:
     config: EvalConfig
     detector: BaseDetector | None = None
-    masks: Stage[SceneOutput] | None = None
-    scorers: Sequence[Stage[SceneOutput]] = ()
+    masks: Stage[Scores] | None = None
+    scorers: Sequence[Stage[Scores]] = ()
     fusion: FusionSetting | None = None
     images: ImageStage = field(default_factory=ImageStage)
     models: dict[str, Model[Any]] = field(default_factory=dict)  # Of the stages loaded so far.
@@ -95,7 +96,7 @@ class Pipeline:
         cues = {name: join_scores(table, records) for name, table in tables.items()}
         if self.detector is None or self.detector.runs_model:
             return TableOutputs(cues, None)
-        detections = self.detector.look_up_outputs(records)
+        detections = self.detector.get_table_outputs(records)
         check_box_units(self.detector, detections)
         return TableOutputs(cues, detections)
 
@@ -114,14 +115,14 @@ def build_pipeline(config: EvalConfig) -> Pipeline:
 
 def _build_scene_stages(
     config: SgsConfig,
-) -> tuple[Stage[SceneOutput] | None, list[Stage[SceneOutput]]]:
+) -> tuple[Stage[Scores] | None, list[Stage[Scores]]]:
     if config.head is None and not config.scorers:
         return None, []
-    other = None if config.segmenter.type == "head" else build_segmenter_stage(config.segmenter)
+    other = None if config.segmenter.type == "head" else SegmenterStage(config.segmenter)
     if other is None and config.segmenter.options:
         raise InputError("The `head` segmenter has no options of its own: set them in `sgs.head`.")
     masks = other or HeadStage(config.head or HeadConfig(), None)
-    scorers: list[Stage[SceneOutput]] = [
+    scorers: list[Stage[Scores]] = [
         build_scorer_stage(name, scorer, masks) for name, scorer in config.scorers.items()
     ]
     if config.head:

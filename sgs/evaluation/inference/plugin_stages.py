@@ -13,7 +13,7 @@ from sgs.config.fields import CueKind
 from sgs.data.masks import PackedMask, pack_mask, resize_mask, unpack_mask
 from sgs.data.record import is_missing
 from sgs.evaluation.inference.items import Item
-from sgs.evaluation.inference.stages import Model, SceneOutput, Stage
+from sgs.evaluation.inference.stages import Model, Stage
 from sgs.plugins import SCORERS, SEGMENTERS, Plugin
 from sgs.regions.precomputed import Precomputed
 from sgs.scoring.base import Scores
@@ -31,12 +31,7 @@ DEFAULT_CUE = "score"
 RESERVED_NAMES = ("hammer", "scene", "fused", "subject", "fake", "sim", "cue")
 
 
-def build_segmenter_stage(component: Component) -> "SegmenterStage":
-    plugin = Plugin.resolve("sgs.segmenter", component, SEGMENTERS)
-    return PrecomputedStage(plugin) if plugin.cls is Precomputed else SegmenterStage(plugin)
-
-
-def build_scorer_stage(name: str, component: Component, masks: Stage[SceneOutput]) -> "ScorerStage":
+def build_scorer_stage(name: str, component: Component, masks: Stage[Scores]) -> "ScorerStage":
     if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", name) or name in RESERVED_NAMES:
         raise InputError(
             f"sgs.scorers: {name!r} cannot name a scorer. Start with a letter, use only letters, "
@@ -45,13 +40,13 @@ def build_scorer_stage(name: str, component: Component, masks: Stage[SceneOutput
     return ScorerStage(name, Plugin.resolve(f"sgs.scorers.{name}", component, SCORERS), masks)
 
 
-class PluginStage(Stage[SceneOutput]):
-    parse_output = SceneOutput.parse
+class PluginStage(Stage[Scores]):
+    parse_output = Scores.parse
     needs_images = True
     plugin: Plugin
 
     def describe_runtime(self, runtime: "Runtime") -> str:
-        if not (self.plugin.built_in and self.plugin.models):
+        if not (self.plugin.is_built_in and self.plugin.models):
             return runtime.device.type  # The plugin selects its dtype.
         from sgs.runtime.pretrained import get_pretrained_dtype
 
@@ -61,53 +56,46 @@ class PluginStage(Stage[SceneOutput]):
 class SegmenterStage(PluginStage):
     name = "segmenter"
 
-    def __init__(self, plugin: Plugin) -> None:
-        self.plugin = plugin
+    def __init__(self, component: Component) -> None:
+        self.plugin = Plugin.resolve("sgs.segmenter", component, SEGMENTERS)
+        # Precomputed masks are found by record, and their files are part of the key.
+        self.files: Precomputed | None = None
+        if self.plugin.cls is Precomputed:
+            self.files = self.plugin.build()
+        self._hash_file = cache(hash_file)
 
     def get_settings(self) -> dict[str, Any]:
         return self.plugin.get_settings()
 
     def get_key(self, item: Item) -> str:
-        return item.image_key
+        if self.files is None:
+            return item.image_key
+        hashes = map(self._hash_file, self.files.find_files(item.record))
+        return hash_values(item.image_key, *hashes)
 
-    def load_model(self, runtime: "Runtime") -> Model[SceneOutput]:
-        segmenter = self.plugin.build(runtime)
+    def load_model(self, runtime: "Runtime") -> Model[Scores]:
+        segmenter: Any = self.files or self.plugin.build(runtime)
 
-        def run_batch(batch: "Batch") -> list[SceneOutput]:
-            results = segmenter(_get_plugin_images(self.plugin, batch))
-            masks = validate_masks(self.plugin.key, results, len(batch.items))
-            return [SceneOutput(subject=pack_mask(mask)) for mask in masks]
+        def run_batch(batch: "Batch") -> list[Scores]:
+            images = _get_plugin_images(self.plugin, batch)
+            if self.files:
+                masks = list(map(self.files.read_mask, (i.record for i in batch.items), images))
+            else:
+                masks = validate_masks(self.plugin.key, segmenter(images), len(images))
+            return [Scores(subject=pack_mask(mask)) for mask in masks]
 
         return run_batch
 
 
-class PrecomputedStage(SegmenterStage):
-    def __init__(self, plugin: Plugin) -> None:
-        super().__init__(plugin)
-        self.source: Precomputed = plugin.build()
-        self._hash_file = cache(hash_file)
-
-    def get_key(self, item: Item) -> str:
-        return hash_values(
-            item.image_key, *map(self._hash_file, self.source.find_files(item.record))
-        )
-
-    def load_model(self, runtime: "Runtime") -> Model[SceneOutput]:
-        return lambda batch: [
-            SceneOutput(subject=pack_mask(self.source.read_mask(item.record, image)))
-            for item, image in zip(batch.items, batch.images, strict=True)
-        ]
-
-
 class ScorerStage(PluginStage):
-    masks: Stage[SceneOutput]
+    masks: Stage[Scores]
 
-    def __init__(self, label: str, plugin: Plugin, masks: Stage[SceneOutput]) -> None:
+    def __init__(self, label: str, plugin: Plugin, masks: Stage[Scores]) -> None:
         self.name, self.label, self.plugin, self.masks = f"scorer-{label}", label, plugin, masks
         self.declared_cues = _get_declared_cues(plugin)
         # A user's subclass of a built-in scorer may read the caption whatever its options are.
-        self.reads_caption = not plugin.built_in or plugin.cls.reads_caption(plugin.options)
-        is_caption_scorer = plugin.built_in and self.reads_caption
+        self.reads_caption = not plugin.is_built_in or plugin.cls.reads_caption(plugin.options)
+        is_caption_scorer = plugin.is_built_in and self.reads_caption
         self.cues = {
             self._get_cue_name(name): "caption" if is_caption_scorer else kind
             for name, kind in self.declared_cues.items()
@@ -121,10 +109,10 @@ class ScorerStage(PluginStage):
         masks = self.masks.get_key(item) if isinstance(self.masks, SegmenterStage) else None
         return hash_values(item.key if self.reads_caption else item.image_key, masks)
 
-    def load_model(self, runtime: "Runtime") -> Model[SceneOutput]:
+    def load_model(self, runtime: "Runtime") -> Model[Scores]:
         scorer = self.plugin.build(runtime)
 
-        def run_batch(batch: "Batch") -> list[SceneOutput]:
+        def run_batch(batch: "Batch") -> list[Scores]:
             images = _get_plugin_images(self.plugin, batch)
             samples = list(map(self._build_sample, batch.items, images, batch.subjects))
             returned = scorer(list(samples))  # A copy, which the scorer may modify.
@@ -137,13 +125,12 @@ class ScorerStage(PluginStage):
         mask = unpack_mask(subject)
         if mask is not None and mask.shape != image.size[::-1]:
             mask = resize_mask(mask, image.size)
-        crops = isinstance(self.masks, PrecomputedStage) and self.masks.source.read_crops(
-            item.record
-        )
-        return CutSample(image, item.record.text, mask, crops or None)
+        files = self.masks.files if isinstance(self.masks, SegmenterStage) else None
+        crops = files.read_crops(item.record) if files else None
+        return CutSample(image, item.record.text, mask, crops)
 
-    def _prefix_names(self, scores: Scores) -> SceneOutput:
-        return SceneOutput(
+    def _prefix_names(self, scores: Scores) -> Scores:
+        return Scores(
             {self._get_cue_name(name): value for name, value in scores.cues.items()},
             {f"{self.label}_{n}": None if is_missing(v) else v for n, v in scores.details.items()},
             {self._get_cue_name(name): values for name, values in scores.words.items()},
@@ -169,4 +156,4 @@ def _get_declared_cues(plugin: Plugin) -> Mapping[str, CueKind]:
 
 def _get_plugin_images(plugin: Plugin, batch: "Batch") -> list["Image"]:
     """Return the batch's images. A user's class gets copies, which it may modify."""
-    return batch.images if plugin.built_in else [image.copy() for image in batch.images]
+    return batch.images if plugin.is_built_in else [image.copy() for image in batch.images]

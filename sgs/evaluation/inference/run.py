@@ -15,15 +15,15 @@ from sgs.data.decoding import MISSING_IMAGE, ImageInfo
 from sgs.data.images import TRUNCATED, format_image_error
 from sgs.data.masks import PackedMask
 from sgs.data.record import ReadSummary, Record
-from sgs.evaluation.inference.arrays import stack_outputs
 from sgs.evaluation.inference.items import Item, group_into_batches
 from sgs.evaluation.inference.labels import Labels, build_labels, get_piece_labels
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.runner import StageRunner, find_pending_items
-from sgs.evaluation.inference.stages import SceneOutput
+from sgs.evaluation.inference.stacking import stack_outputs
 from sgs.evaluation.inference.stores import RunStores
-from sgs.fusion.arrays import Float32Array, RawOutputs
+from sgs.fusion.outputs import Float32Array, RawOutputs
 from sgs.runtime.processes import SINGLE_PROCESS, ProcessGroup
+from sgs.scoring.base import Scores
 
 MIN_BOX_SHARE_INSIDE = 0.5  # Face detectors' boxes often extend a little past the image.
 
@@ -63,7 +63,7 @@ class Inference:
         return self._merge_scorers(lambda output: output.details)
 
     def _merge_scorers[T](
-        self, get_values: Callable[[SceneOutput], Mapping[str, T]]
+        self, get_values: Callable[[Scores], Mapping[str, T]]
     ) -> list[dict[str, T]]:
         rows: list[dict[str, T]] = [{} for _ in self.items]
         for stage in self.pipeline.scorers:

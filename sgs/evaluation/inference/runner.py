@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-from sgs.evaluation.inference.arrays import stack_cues
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.pipeline import Pipeline
+from sgs.evaluation.inference.stacking import stack_cues
 from sgs.evaluation.inference.stages import Stage
 from sgs.evaluation.inference.stores import RunStores
 

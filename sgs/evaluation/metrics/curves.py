@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgs.fusion.arrays import BoolArray, Float32Array, Float64Array, IndexArray
+from sgs.fusion.outputs import BoolArray, Float32Array, Float64Array, IndexArray
 
 SEGMENT_LENGTH = 16
 

@@ -9,11 +9,11 @@ from itertools import batched, chain
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sgs.evaluation.metrics.grades import Grades
 from sgs.evaluation.metrics.permutation import adjust_p_values, compute_sign_flip_p_value
+from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.specs import HEADINGS, METRIC_SPECS, RUN_METRICS, Output
 from sgs.evaluation.metrics.values import Metrics, WeightedMetrics, compute_metrics
-from sgs.fusion.arrays import Float32Array, Float64Array, IndexArray
+from sgs.fusion.outputs import Float32Array, Float64Array, IndexArray
 
 CONFIDENCE = 95
 SIGNIFICANCE = (100 - CONFIDENCE) / 100
@@ -42,30 +42,30 @@ class Comparison:
 
 
 def compare_systems(
-    systems: Mapping[str, Grades], groups: IndexArray, resamples: int = 1000, seed: int = 0
+    systems: Mapping[str, RowMetrics], groups: IndexArray, resamples: int = 1000, seed: int = 0
 ) -> list[Comparison]:
     """Compare each system with the first. `groups` (N,) is from `assign_groups`."""
     baseline, group_count = next(iter(systems.values())), int(groups.max()) + 1
     names = list(dict.fromkeys([*RUN_METRICS, *HEADINGS]))
-    metrics = [compute_metrics(grades, names, baseline) for grades in systems.values()]
+    metrics = [compute_metrics(row_metrics, names, baseline) for row_metrics in systems.values()]
     # A single news item resamples only to itself, which would look like certainty.
     is_tested = group_count > 1 and len(systems) > 1
     blocks = draw_resamples(group_count, resamples, seed)
     samples = resample_metrics(list(systems.values()), groups, blocks) if is_tested else []
     comparisons = []
-    for index, (name, grades) in enumerate(systems.items()):
+    for index, (name, row_metrics) in enumerate(systems.items()):
         differences = {
             key: None if value is None or (other := metrics[0][key]) is None else value - other
             for key, value in metrics[index].items()
         }
         tested = [key for key in HEADINGS if is_tested and differences[key] is not None]
-        raw = _compute_p_values(baseline, grades, groups, tested)
+        raw = _compute_p_values(baseline, row_metrics, groups, tested)
         unchanged = dict.fromkeys(HEADINGS) | dict.fromkeys(tested, 1.0)
         intervals = dict.fromkeys(HEADINGS) | {
             key: _compute_interval(samples[index][key] - samples[0][key], raw.get(key, 1))
             for key in tested
         }
-        is_right, was_right = grades.flags == grades.fake, baseline.flags == baseline.fake
+        is_right, was_right = row_metrics.flags == row_metrics.fake, baseline.flags == baseline.fake
         counts = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum()), group_count
         p_values = unchanged | raw, unchanged | adjust_p_values(raw)
         comparisons.append(
@@ -84,7 +84,7 @@ def draw_resamples(group_count: int, resamples: int, seed: int) -> Iterator[Floa
 
 
 def resample_metrics(
-    systems: Sequence[Grades], groups: IndexArray, blocks: Iterable[Float32Array]
+    systems: Sequence[RowMetrics], groups: IndexArray, blocks: Iterable[Float32Array]
 ) -> list[dict[str, Float64Array]]:
     """Return each system's tested metrics under every weighting. Equal outputs share the work."""
     digests = list(map(_hash_outputs, systems))
@@ -92,8 +92,8 @@ def resample_metrics(
     # For each system and metric, the index of the first system with the same output.
     owners = [{key: c.index(c[i]) for key, c in columns.items()} for i in range(len(systems))]
     measures = [
-        WeightedMetrics(grades, [k for k in HEADINGS if owners[i][k] == i], groups, systems[0])
-        for i, grades in enumerate(systems)
+        WeightedMetrics(row_metrics, [k for k in HEADINGS if owners[i][k] == i], groups, systems[0])
+        for i, row_metrics in enumerate(systems)
     ]
 
     def measure_block(weights: Float32Array) -> list[dict[str, Float64Array]]:
@@ -109,31 +109,31 @@ def resample_metrics(
     ]
 
 
-def _hash_outputs(grades: Grades) -> dict[Output, bytes | None]:
+def _hash_outputs(row_metrics: RowMetrics) -> dict[Output, bytes | None]:
     arrays = {
-        "binary": (grades.scores, grades.flags),
-        "types": (grades.type_logits,),
-        "box": (grades.iou, grades.box_given),
-        "tokens": (grades.pieces,),
+        "binary": (row_metrics.scores, row_metrics.flags),
+        "types": (row_metrics.type_logits,),
+        "box": (row_metrics.iou, row_metrics.box_given),
+        "tokens": (row_metrics.pieces,),
     }
     return {
         output: hashlib.sha256(b"".join(array.tobytes() for array in arrays[output])).digest()
-        if output == "binary" or output in grades.provided
+        if output == "binary" or output in row_metrics.provided
         else None
         for output in {spec.output for spec in METRIC_SPECS.values()}
     }
 
 
 def _compute_p_values(
-    baseline: Grades, grades: Grades, groups: IndexArray, names: Iterable[str]
+    baseline: RowMetrics, row_metrics: RowMetrics, groups: IndexArray, names: Iterable[str]
 ) -> dict[str, float]:
     """Return the p-values of the metrics among `names` in which some news item differs."""
-    before, after, p_values = _hash_outputs(baseline), _hash_outputs(grades), {}
+    before, after, p_values = _hash_outputs(baseline), _hash_outputs(row_metrics), {}
     for name in names:
         spec = METRIC_SPECS[name]
         if before[spec.output] != after[spec.output]:
             with np.errstate(invalid="ignore", divide="ignore"):
-                changes = spec.statistic.compute_changes(baseline, grades, groups)
+                changes = spec.statistic.compute_changes(baseline, row_metrics, groups)
             if changes.any():
                 p_values[name] = compute_sign_flip_p_value(changes)
     return p_values

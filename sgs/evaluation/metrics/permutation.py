@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sgs.fusion.arrays import Float64Array
+from sgs.fusion.outputs import Float64Array
 
 LEVELS_PER_CHANGE = 16  # A typical change is rounded to about this many units, or more.
 MIN_LEVELS = 384  # The least standard deviation of the sum, in units.

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgs.evaluation.metrics import statistics
-from sgs.evaluation.metrics.grades import Grades
+from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.statistics import RankStatistic, SumStatistic
-from sgs.fusion.arrays import BoolArray, Float64Array
+from sgs.fusion.outputs import BoolArray, Float64Array
 
 type Output = Literal["binary", "types", "box", "tokens"]
-type RowFilter = Callable[[Grades], BoolArray]
+type RowFilter = Callable[[RowMetrics], BoolArray]
 
 
 @dataclass(frozen=True)
@@ -29,21 +29,21 @@ class MetricSpec:
     needs_baseline: bool = False  # Whether it is defined only in a comparison.
 
 
-def _select_all(grades: Grades) -> BoolArray:
-    return np.ones_like(grades.fake)
+def _select_all(row_metrics: RowMetrics) -> BoolArray:
+    return np.ones_like(row_metrics.fake)
 
 
-def _select_annotated(grades: Grades) -> BoolArray:
-    return ~np.isnan(grades.iou)
+def _select_annotated(row_metrics: RowMetrics) -> BoolArray:
+    return ~np.isnan(row_metrics.iou)
 
 
 def _build_mean_spec(
-    output: Output, values: Callable[[Grades], NDArray[Any]], rows: RowFilter, **fields: Any
+    output: Output, values: Callable[[RowMetrics], NDArray[Any]], rows: RowFilter, **fields: Any
 ) -> MetricSpec:
     """Return a metric that is the mean of `values` over `rows`."""
 
-    def list_terms(grades: Grades) -> list[NDArray[Any]]:
-        row_values, selected = values(grades), rows(grades)
+    def list_terms(row_metrics: RowMetrics) -> list[NDArray[Any]]:
+        row_values, selected = values(row_metrics), rows(row_metrics)
         # `np.fmax` turns the NaN of an unannotated row into 0.
         is_flag = row_values.dtype == bool
         return [row_values & selected if is_flag else np.fmax(row_values * selected, 0), selected]
@@ -61,8 +61,8 @@ def _build_token_spec(formula: Callable[..., Float64Array], **fields: Any) -> Me
     return MetricSpec("tokens", statistic, lambda g: g.pieces.any(axis=1), **fields)
 
 
-def _list_token_terms(grades: Grades) -> list[NDArray[Any]]:
-    return list(grades.pieces.T)
+def _list_token_terms(row_metrics: RowMetrics) -> list[NDArray[Any]]:
+    return list(row_metrics.pieces.T)
 
 
 def _build_type_spec(formula: Callable[..., Float64Array], **fields: Any) -> MetricSpec:
@@ -71,9 +71,9 @@ def _build_type_spec(formula: Callable[..., Float64Array], **fields: Any) -> Met
     return MetricSpec("types", statistic, lambda g: g.is_typed, **fields)
 
 
-def _list_type_terms(grades: Grades) -> list[NDArray[Any]]:
-    predicted = (grades.type_logits >= 0) & grades.is_typed[:, None]
-    return [*(predicted & grades.types).T, *predicted.T, *grades.types.T]
+def _list_type_terms(row_metrics: RowMetrics) -> list[NDArray[Any]]:
+    predicted = (row_metrics.type_logits >= 0) & row_metrics.is_typed[:, None]
+    return [*(predicted & row_metrics.types).T, *predicted.T, *row_metrics.types.T]
 
 
 def _compute_overall_rates(

@@ -19,27 +19,29 @@ from sgs.evaluation.metrics.curves import (
     compute_precision_influence,
     compute_recall_influence,
 )
-from sgs.evaluation.metrics.grades import Grades
-from sgs.fusion.arrays import BoolArray, Float32Array, Float64Array, IndexArray
+from sgs.evaluation.metrics.row_metrics import RowMetrics
+from sgs.fusion.outputs import BoolArray, Float32Array, Float64Array, IndexArray
 
 
 @dataclass(frozen=True)
 class SumStatistic:
     """A `formula` of the sums over rows of some `terms`, such as a ratio of two counts."""
 
-    terms: Callable[[Grades], Sequence[NDArray[Any]]]
+    terms: Callable[[RowMetrics], Sequence[NDArray[Any]]]
     formula: Callable[..., Float64Array] = np.divide
 
-    def compute_sums(self, grades: Grades, groups: IndexArray | None) -> Float64Array:
+    def compute_sums(self, row_metrics: RowMetrics, groups: IndexArray | None) -> Float64Array:
         """Return each term's sum (K, G) in each group. Without `groups`, all rows are one group."""
-        terms = self.terms(grades)
+        terms = self.terms(row_metrics)
         if groups is not None:
             return np.stack([np.bincount(groups, term.astype(np.float64)) for term in terms])
         # Counting is many times faster than summing, and a sweep does it for every setting.
         sums = [np.count_nonzero(t) if t.dtype == bool else t.sum(dtype=np.float64) for t in terms]
         return np.array(sums, dtype=np.float64)[:, None]
 
-    def compute_changes(self, first: Grades, second: Grades, groups: IndexArray) -> Float64Array:
+    def compute_changes(
+        self, first: RowMetrics, second: RowMetrics, groups: IndexArray
+    ) -> Float64Array:
         """Return the change (G,) from replacing one group's `first` grades by its `second` ones.
 
         The other groups stay at the mean of both systems, so swapping any of them has no effect.
@@ -52,18 +54,22 @@ class SumStatistic:
 class RankedRows:
     """One system's rows, sorted on first use. `baseline` is the system that it is compared with."""
 
-    def __init__(self, grades: Grades, groups: IndexArray | None, baseline: Grades) -> None:
-        self.grades, self.groups, self.baseline = grades, groups, baseline
+    def __init__(
+        self, row_metrics: RowMetrics, groups: IndexArray | None, baseline: RowMetrics
+    ) -> None:
+        self.row_metrics, self.groups, self.baseline = row_metrics, groups, baseline
 
     @cached_property
     def roc(self) -> RocRanking:
-        return RocRanking(self.grades.scores, self.grades.fake, self.groups)
+        return RocRanking(self.row_metrics.scores, self.row_metrics.fake, self.groups)
 
     @cached_property
     def types(self) -> list[PrecisionRanking]:
-        rows = self.grades.is_typed
+        rows = self.row_metrics.is_typed
         groups = None if self.groups is None else self.groups[rows]
-        columns = zip(self.grades.type_logits[rows].T, self.grades.types[rows].T, strict=True)
+        columns = zip(
+            self.row_metrics.type_logits[rows].T, self.row_metrics.types[rows].T, strict=True
+        )
         return [PrecisionRanking(logits, positive, groups) for logits, positive in columns]
 
     @cached_property
@@ -93,19 +99,21 @@ class RankStatistic:
     """
 
     formula: Callable[[WeightedRows], Float64Array]
-    influence: Callable[[Grades, Grades], Float64Array]
+    influence: Callable[[RowMetrics, RowMetrics], Float64Array]
 
-    def compute_changes(self, first: Grades, second: Grades, groups: IndexArray) -> Float64Array:
+    def compute_changes(
+        self, first: RowMetrics, second: RowMetrics, groups: IndexArray
+    ) -> Float64Array:
         """Return each group's share (G,) of the difference, up to a factor."""
         before, after = np.split(self.influence(first, second), 2)
         return np.bincount(groups, after - before).astype(np.float64)
 
 
-def _pool_scores(first: Grades, second: Grades) -> tuple[ScoreArray, BoolArray]:
+def _pool_scores(first: RowMetrics, second: RowMetrics) -> tuple[ScoreArray, BoolArray]:
     return align_scores(first.scores, second.scores), np.tile(first.fake, 2)
 
 
-def _compute_equal_error_influence(first: Grades, second: Grades) -> Float64Array:
+def _compute_equal_error_influence(first: RowMetrics, second: RowMetrics) -> Float64Array:
     scores, fake = _pool_scores(first, second)
     rate = RocRanking(scores, fake).compute_curves().compute_equal_error_rate()[0]
     rank = round(rate * (~fake).sum() + (1 - rate) * fake.sum())
@@ -117,7 +125,7 @@ def _compute_matched_recall(weighted: WeightedRows) -> Float64Array:
     return weighted.curves.compute_recall(false_alarms[0])
 
 
-def _compute_matched_recall_influence(first: Grades, second: Grades) -> Float64Array:
+def _compute_matched_recall_influence(first: RowMetrics, second: RowMetrics) -> Float64Array:
     scores, fake = _pool_scores(first, second)
     false_alarms = 2.0 * np.count_nonzero(first.flags & ~first.fake)
     recall = RocRanking(scores, fake).compute_curves().compute_recall(np.array([false_alarms]))[0]
@@ -128,13 +136,13 @@ def _compute_mean_average_precision(weighted: WeightedRows) -> Float64Array:
     """Average over the types that occur. It is NaN if every row has all of those types."""
     rankings = weighted.rows.types
     precisions = np.array([r.compute_average_precision(weighted.weights) for r in rankings])
-    row_count = np.count_nonzero(weighted.rows.grades.is_typed)
+    row_count = np.count_nonzero(weighted.rows.row_metrics.is_typed)
     is_defined = any(0 < len(ranking.positive_indices) < row_count for ranking in rankings)
     means: Float64Array = np.nansum(precisions, axis=0) / np.isfinite(precisions).sum(axis=0)
     return means if is_defined else means * np.nan
 
 
-def _compute_average_precision_influence(first: Grades, second: Grades) -> Float64Array:
+def _compute_average_precision_influence(first: RowMetrics, second: RowMetrics) -> Float64Array:
     rows, influence = first.is_typed, np.zeros(2 * len(first.fake))
     for index, positive in enumerate(first.types[rows].T):
         logits = align_scores(first.type_logits[rows, index], second.type_logits[rows, index])

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgs.evaluation.metrics.curves import RocRanking, ScoreArray
-from sgs.evaluation.metrics.grades import Grades
+from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.specs import METRIC_SPECS, RUN_METRICS
 from sgs.evaluation.metrics.statistics import RankedRows, SumStatistic, WeightedRows
-from sgs.fusion.arrays import BoolArray, Float32Array, Float64Array, IndexArray
+from sgs.fusion.outputs import BoolArray, Float32Array, Float64Array, IndexArray
 
 type Metrics = dict[str, float | None]
 """By metric, its value in percent; None where it is undefined."""
@@ -24,13 +24,13 @@ class WeightedMetrics:
 
     def __init__(
         self,
-        grades: Grades,
+        row_metrics: RowMetrics,
         names: Iterable[str],
         groups: IndexArray | None = None,
-        baseline: Grades | None = None,
+        baseline: RowMetrics | None = None,
     ) -> None:
-        self.names, provided = list(names), {"binary", *grades.provided}
-        self.rows = RankedRows(grades, groups, baseline or grades)
+        self.names, provided = list(names), {"binary", *row_metrics.provided}
+        self.rows = RankedRows(row_metrics, groups, baseline or row_metrics)
         self.statistics = {
             name: METRIC_SPECS[name].statistic
             for name in self.names
@@ -38,7 +38,7 @@ class WeightedMetrics:
         }
         # Metrics with the same terms share their sums, and one matrix product weighs all of them.
         by_terms = {s.terms: s for s in self.statistics.values() if isinstance(s, SumStatistic)}
-        sums = [statistic.compute_sums(grades, groups) for statistic in by_terms.values()]
+        sums = [statistic.compute_sums(row_metrics, groups) for statistic in by_terms.values()]
         ends = np.cumsum([0, *map(len, sums)]).tolist()
         self.slices = dict(zip(by_terms, map(slice, ends, ends[1:]), strict=True))
         self.sums = np.concatenate(sums) if sums else None
@@ -58,16 +58,16 @@ class WeightedMetrics:
 
 
 def compute_metrics(
-    grades: Grades, names: Iterable[str] = RUN_METRICS, baseline: Grades | None = None
+    row_metrics: RowMetrics, names: Iterable[str] = RUN_METRICS, baseline: RowMetrics | None = None
 ) -> Metrics:
-    measure = WeightedMetrics(grades, names, baseline=baseline)
+    measure = WeightedMetrics(row_metrics, names, baseline=baseline)
     values = measure.compute_values(np.ones((1, 1), dtype=np.float32))
     return {name: _convert_to_optional(value) for name, value in values.items()}
 
 
-def count_metric_rows(grades: Grades) -> dict[str, int]:
+def count_metric_rows(row_metrics: RowMetrics) -> dict[str, int]:
     """Return the number of rows that each metric is computed from."""
-    return {name: int(METRIC_SPECS[name].rows(grades).sum()) for name in RUN_METRICS}
+    return {name: int(METRIC_SPECS[name].rows(row_metrics).sum()) for name in RUN_METRICS}
 
 
 def compute_auc(scores: ScoreArray, fake: BoolArray) -> float | None:

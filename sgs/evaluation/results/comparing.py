@@ -13,11 +13,11 @@ from sgs.base.errors import InputError
 from sgs.base.store import hash_values
 from sgs.data.groups import assign_record_groups
 from sgs.data.predictions import RECORD_FIELDS
-from sgs.evaluation.metrics.grades import Grades
 from sgs.evaluation.metrics.paired import Comparison, compare_systems
-from sgs.evaluation.results.column_grades import count_graded_words
+from sgs.evaluation.metrics.row_metrics import RowMetrics
+from sgs.evaluation.results.column_metrics import count_word_outcomes
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.fusion.arrays import BoolArray, IndexArray
+from sgs.fusion.outputs import BoolArray, IndexArray
 
 
 class RunComparison(NamedTuple):
@@ -40,8 +40,8 @@ class _ComparedRows:
     keys: NDArray[Any]  # Hashes of the records' fields.
     order: IndexArray  # Each row's index in the run.
     image_hashes: NDArray[Any]  # Empty where the file has none.
-    is_graded: BoolArray
-    grades: Grades
+    is_in_metrics: BoolArray
+    row_metrics: RowMetrics
     word_counts: IndexArray
 
     @classmethod
@@ -50,17 +50,17 @@ class _ComparedRows:
         fields = zip(*(columns[name] for name in RECORD_FIELDS), strict=True)
         keys = np.array([hash_values(*map(str, values)) for values in fields], "S")
         hashes = np.array([value or "" for value in run.image_hashes], "S")
-        order, grades = np.lexsort((hashes, keys)), run.grades[system]
+        order, row_metrics = np.lexsort((hashes, keys)), run.row_metrics[system]
         return cls(
             system,
             run.provenance.hashes.get("images"),
-            f"{system}_token_counts" in columns or "tokens" not in grades.provided,
+            f"{system}_token_counts" in columns or "tokens" not in row_metrics.provided,
             keys[order],
             order,
             hashes[order],
-            run.is_graded[order],
-            grades.select(order),
-            count_graded_words(columns, run.records, system)[order],
+            run.is_in_metrics[order],
+            row_metrics.select(order),
+            count_word_outcomes(columns, run.records, system)[order],
         )
 
 
@@ -82,10 +82,10 @@ def compare_runs(paths: Mapping[str, Path]) -> RunComparison:
             )
         if not _have_same_images(first, run):
             raise InputError(f"{prefix}: their images have equal names but different content.")
-    kept = np.logical_and.reduce([run.is_graded for run in runs.values()])
+    kept = np.logical_and.reduce([run.is_in_metrics for run in runs.values()])
     if not kept.any():
         raise InputError("No row is labelled and scored in every run: there is nothing to compare.")
-    systems = {name: run.grades.select(kept) for name, run in runs.items()}
+    systems = {name: run.row_metrics.select(kept) for name, run in runs.items()}
     notes = [f"{name} is the `{run.system}` output in {paths[name]}." for name, run in runs.items()]
     if counts_words := not all(run.has_token_counts for run in runs.values()):
         systems = {n: replace(systems[n], pieces=run.word_counts[kept]) for n, run in runs.items()}

@@ -20,9 +20,9 @@ from sgs.data.record import Record
 from sgs.data.records import read_records
 from sgs.evaluation.inference.pipeline import Pipeline, build_pipeline
 from sgs.evaluation.inference.run import Inference, run_inference
-from sgs.evaluation.metrics.grades import Grades
 from sgs.evaluation.metrics.paired import Comparison, compare_systems
-from sgs.evaluation.results.column_grades import grade_columns
+from sgs.evaluation.metrics.row_metrics import RowMetrics
+from sgs.evaluation.results.column_metrics import read_row_metrics
 from sgs.evaluation.results.predictions import build_columns
 from sgs.evaluation.results.provenance import Provenance, build_provenance
 from sgs.evaluation.results.reading import (
@@ -31,7 +31,7 @@ from sgs.evaluation.results.reading import (
     read_columns,
     read_metrics,
 )
-from sgs.fusion.arrays import BoolArray, Float32Array, Float64Array, IndexArray
+from sgs.fusion.outputs import BoolArray, Float32Array, Float64Array, IndexArray
 from sgs.fusion.setting import FusionSetting
 from sgs.runtime.processes import SINGLE_PROCESS, ProcessGroup
 
@@ -93,7 +93,7 @@ class Evaluation:
         return np.array([error is None for error in self.columns["error"]])
 
     @cached_property
-    def is_graded(self) -> BoolArray:
+    def is_in_metrics(self) -> BoolArray:
         """Whether each row counts in the metrics: it has a label, and no error."""
         return self.is_scored & np.array([record.fake_cls is not None for record in self.records])
 
@@ -104,14 +104,14 @@ class Evaluation:
         return {name.removeprefix("cue_"): np.array(self.columns[name], float) for name in names}
 
     @cached_property
-    def grades(self) -> dict[str, Grades]:
+    def row_metrics(self) -> dict[str, RowMetrics]:
         """Every row's grades for `hammer` (the base detector), `scene` and `fused`, where on."""
-        return grade_columns(self.columns, self.records)
+        return read_row_metrics(self.columns, self.records)
 
     @property
     def final_system(self) -> str:
-        """The most complete of the systems in `grades`."""
-        return next(name for name in ("fused", "hammer", "scene") if name in self.grades)
+        """The most complete of the systems in `row_metrics`."""
+        return next(name for name in ("fused", "hammer", "scene") if name in self.row_metrics)
 
     def assign_groups(self, rows: BoolArray) -> IndexArray:
         """Return the index of the news item of each selected row."""
@@ -121,16 +121,16 @@ class Evaluation:
     @cached_property
     def comparisons(self) -> list[Comparison]:
         """The detector alone, then fused; or the one system that has metrics."""
-        if not self.is_graded.any():
+        if not self.is_in_metrics.any():
             return []
         name = self.provenance.detector
         titles = {"hammer": name, "fused": f"{name} + SGS"} if name else {"scene": "Scene alone"}
         systems = {
-            title: self.grades[system].select(self.is_graded)
+            title: self.row_metrics[system].select(self.is_in_metrics)
             for system, title in titles.items()
-            if system in self.grades
+            if system in self.row_metrics
         }
-        return compare_systems(systems, self.assign_groups(self.is_graded))
+        return compare_systems(systems, self.assign_groups(self.is_in_metrics))
 
 
 def check_inputs(config: EvalConfig) -> tuple[list[Record], Pipeline]:

@@ -13,13 +13,14 @@ from sgs.base.store import Row
 from sgs.data.decoding import MISSING_IMAGE
 from sgs.data.predictions import RESULT_FIELDS, VERSION
 from sgs.data.record import FAKE_CLASSES
-from sgs.evaluation.inference.arrays import TEXT_TYPES
 from sgs.evaluation.inference.head_stage import build_caption_notes
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.labels import Labels
 from sgs.evaluation.inference.run import Inference
-from sgs.evaluation.metrics.grades import grade_detections
-from sgs.fusion.arrays import (
+from sgs.evaluation.inference.stacking import TEXT_TYPES
+from sgs.evaluation.metrics.row_metrics import compute_row_metrics
+from sgs.fusion.fuse import FusedOutputs, fuse_outputs
+from sgs.fusion.outputs import (
     NEGATIVE_LOGIT,
     BoolArray,
     Detections,
@@ -29,7 +30,6 @@ from sgs.fusion.arrays import (
     RawOutputs,
     convert_cxcywh_to_xyxy,
 )
-from sgs.fusion.fuse import FusedOutputs, fuse_outputs
 from sgs.fusion.rule import FULL_STRENGTH_WEIGHT
 from sgs.fusion.setting import FusionSetting
 from sgs.scoring.cue_specs import SIMILARITY_LABELS
@@ -128,7 +128,7 @@ def _build_result_columns(
 def _build_system_columns(
     system: str, detections: Detections, items: Sequence[Item], labels: Labels, scales: IndexArray
 ) -> dict[str, list[Any]]:
-    grades = grade_detections(detections, labels)
+    row_metrics = compute_row_metrics(detections, labels)
     boxes = np.where(detections.has_box[:, None], detections.boxes, np.nan)
     columns: dict[str, list[Any]] = {
         "score": detections.scores.tolist(),
@@ -138,9 +138,9 @@ def _build_system_columns(
     if detections.ranks_by_logit:
         columns["logit"] = detections.ranking_scores.tolist()
     if "box" in detections.provided:
-        columns["iou"] = _convert_to_optional(grades.iou)
+        columns["iou"] = _convert_to_optional(row_metrics.iou)
     if "tokens" in detections.provided:
-        columns["token_counts"] = grades.pieces.tolist()
+        columns["token_counts"] = row_metrics.pieces.tolist()
         columns["tokens"] = _list_marked_pieces(labels, detections.marked)
         columns["words"] = list(map(_list_marked_words, items, columns["tokens"]))
     return {f"{system}_{name}": column for name, column in columns.items()}

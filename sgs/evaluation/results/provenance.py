@@ -94,7 +94,7 @@ def hash_inputs(inference: Inference, config: EvalConfig, setting: FusionSetting
     return hash_values(
         config.model_dump(mode="json", exclude=SPEED_KEYS),
         [hash_file(path) for path in (*paths, get_calibration_file(config)) if path],
-        setting and setting.hash_rule_files(),
+        setting and setting.identify_rule(),
         [(stage.settings, keys) for stage, keys in inference.stores.keys.items()],
     )
 

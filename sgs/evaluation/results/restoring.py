@@ -17,13 +17,13 @@ from sgs.data.masks import PackedMask
 from sgs.data.record import Record, parse_record
 from sgs.evaluation.inference.head_stage import HeadStage
 from sgs.evaluation.inference.items import create_items
-from sgs.evaluation.inference.plugin_stages import SegmenterStage, build_segmenter_stage
-from sgs.evaluation.inference.stages import SceneOutput
+from sgs.evaluation.inference.plugin_stages import SegmenterStage
 from sgs.evaluation.inference.stores import open_store
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.fusion.arrays import Float64Array
 from sgs.fusion.calibration import Calibration
+from sgs.fusion.outputs import Float64Array
 from sgs.fusion.setting import get_calibration_file
+from sgs.scoring.base import Scores
 
 _NO_TOKENS = np.zeros(0, dtype=np.int32)
 
@@ -86,8 +86,8 @@ def _read_subjects(
     keys = [item.key if name == HeadStage.name else item.image_key for item in items]
     if config.sgs and config.sgs.segmenter.type == "precomputed":
         with suppress(InputError):  # Its keys hash the mask files, which may have been deleted.
-            keys = list(map(build_segmenter_stage(config.sgs.segmenter).get_key, items))
-    store = open_store(name, SceneOutput.parse, settings[name], get_output_directory(run))
+            keys = list(map(SegmenterStage(config.sgs.segmenter).get_key, items))
+    store = open_store(name, Scores.parse, settings[name], get_output_directory(run))
     store.read_outputs(set(keys))
     return [store.outputs[key].subject if key in store.outputs else None for key in keys]
 

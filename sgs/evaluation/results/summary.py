@@ -16,28 +16,31 @@ from sgs.evaluation.metrics.values import (
     count_metric_rows,
 )
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.fusion.arrays import BoolArray
+from sgs.fusion.outputs import BoolArray
 
 VERSION = 1
 
 
 def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
-    is_graded, is_scored = evaluation.is_graded, evaluation.is_scored
-    provenance, scene = dict(vars(evaluation.provenance)), evaluation.grades.get("scene")
-    counts = [count_metric_rows(grades.select(is_graded)) for grades in evaluation.grades.values()]
+    is_in_metrics, is_scored = evaluation.is_in_metrics, evaluation.is_scored
+    provenance, scene = dict(vars(evaluation.provenance)), evaluation.row_metrics.get("scene")
+    counts = [
+        count_metric_rows(row_metrics.select(is_in_metrics))
+        for row_metrics in evaluation.row_metrics.values()
+    ]
     return {
         "version": VERSION,
         "units": "percent",
         "detector": provenance.pop("detector"),
         "rows": {
-            "total": len(is_graded),
-            "in_metrics": int(is_graded.sum()),
+            "total": len(is_in_metrics),
+            "in_metrics": int(is_in_metrics.sum()),
             "errors": len(evaluation.errors),
-            "unlabelled": int((is_scored & ~is_graded).sum()),
+            "unlabelled": int((is_scored & ~is_in_metrics).sum()),
             **provenance.pop("rows"),
             "by_metric": {name: max(each[name] for each in counts) for name in counts[0]},
         },
-        **_compute_system_metrics(evaluation, is_graded),
+        **_compute_system_metrics(evaluation, is_in_metrics),
         "abstained": compute_mean_percent(np.isnan(scene.scores[is_scored])) if scene else None,
         "cues": _compute_cue_metrics(evaluation),
         "published": provenance.pop("published"),
@@ -59,30 +62,34 @@ def find_outlets(records: Sequence[Record]) -> list[str]:
 
 
 def _compute_system_metrics(evaluation: Evaluation, rows: BoolArray) -> dict[str, Metrics | None]:
-    found = {name: compute_metrics(each.select(rows)) for name, each in evaluation.grades.items()}
+    found = {
+        name: compute_metrics(each.select(rows)) for name, each in evaluation.row_metrics.items()
+    }
     return {name: found.get(name) for name in SYSTEMS}
 
 
 def _compute_slices(evaluation: Evaluation) -> dict[str, Any]:
-    is_graded = evaluation.is_graded
+    is_in_metrics = evaluation.is_in_metrics
     classes = np.array([record.fake_cls or "" for record in evaluation.records])
     slices: dict[str, Any] = {}
     for kind, values in (("type", classes), ("outlet", np.array(find_outlets(evaluation.records)))):
         slices[kind] = {
             name: {"rows": int(rows.sum()), **_compute_system_metrics(evaluation, rows)}
-            for name in sorted(set(values[is_graded].tolist()) - {""})
-            for rows in [is_graded & (values == name)]
+            for name in sorted(set(values[is_in_metrics].tolist()) - {""})
+            for rows in [is_in_metrics & (values == name)]
         }
     # One class has no ROC curve, so it is ranked against the pristine rows.
     for name, metrics in slices["type"].items():
-        rows = is_graded & ((classes == name) | (classes == PRISTINE))
-        for system, grades in evaluation.grades.items():
-            metrics[system]["AUC_cls"] = compute_auc(grades.scores[rows], grades.fake[rows])
+        rows = is_in_metrics & ((classes == name) | (classes == PRISTINE))
+        for system, row_metrics in evaluation.row_metrics.items():
+            metrics[system]["AUC_cls"] = compute_auc(
+                row_metrics.scores[rows], row_metrics.fake[rows]
+            )
     return slices
 
 
 def _compute_cue_metrics(evaluation: Evaluation) -> dict[str, Metrics]:
-    rows, fake = evaluation.is_graded, evaluation.grades[evaluation.final_system].fake
+    rows, fake = evaluation.is_in_metrics, evaluation.row_metrics[evaluation.final_system].fake
     return {
         name: {
             "AUC_cls": compute_auc(cue[rows], fake[rows]),

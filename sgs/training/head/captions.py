@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgs.data.coco import AnnotatedImage
-from sgs.data.edits.words import PLACES, SUBJECTS
+from sgs.data.edits.words import LOCATION_WORD_GROUPS, SUBJECT_WORD_GROUPS
 from sgs.scoring.backbones.base import Backbone
 from sgs.scoring.head.caption import CaptionClassifier, CaptionFeatureExtractor, CaptionFeatures
 from sgs.scoring.head.words import split_words
@@ -54,7 +54,10 @@ def fit_extractor(
     extractor.visualness = fit_logistic(captions[rows], visual[rows], alpha=1 / 3, is_balanced=True)
 
     # Encoding each word would cost ten passes a caption. Its tokens predict the result well enough.
-    kinds = [{word for group in groups for word in group} for groups in (SUBJECTS, PLACES)]
+    kinds = [
+        {word for group in groups for word in group}
+        for groups in (SUBJECT_WORD_GROUPS, LOCATION_WORD_GROUPS)
+    ]
     texts = [*{pair.caption: 0 for pair in pairs}, *list_descriptions(), *prompts.ORDINARY_PLACES]
     counts = Counter(re.findall("[a-z]+", " ".join(texts).lower()))
     words = sorted({word for word, _ in counts.most_common(VOCABULARY_SIZE)}.union(*kinds))

@@ -22,7 +22,7 @@ MAX_THREAD_COUNT = 16
 
 def load_image(path: Path) -> Image.Image:
     # Outlines are drawn on the pixels as stored.
-    return decode_image(path, upright=False).image
+    return decode_image(path, applies_orientation=False).image
 
 
 def degrade_image(

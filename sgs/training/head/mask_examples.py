@@ -25,7 +25,7 @@ def render_examples(
     photos: Sequence[AnnotatedImage], size: int, seed: int
 ) -> tuple[Tensor, Tensor]:
     """Return pixels (N, S, S, 3) and targets (N, 112, 112, 2): people, then unknown pixels."""
-    scenes = [photo for photo in photos if not photo.outlines and not photo.unoutlined]
+    scenes = [photo for photo in photos if not photo.outlines and not photo.unsegmented_boxes]
 
     def render(index: int) -> list[tuple[NDArray[np.uint8], NDArray[np.uint8]]]:
         variants = _render_variants(photos[index], scenes, np.random.default_rng([seed, index]))

@@ -8,7 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sgs.data.coco import AnnotatedImage
-from sgs.data.edits.words import PLACES, SUBJECTS, replace_caption, replace_word
+from sgs.data.edits.words import (
+    LOCATION_WORD_GROUPS,
+    SUBJECT_WORD_GROUPS,
+    replace_caption,
+    replace_word,
+)
 from sgs.training.head import prompts
 from sgs.training.head.views import MOVED_KINDS, Kind, Views
 
@@ -84,7 +89,10 @@ def _build_edits(view: int, captions: Sequence[str], rng: np.random.Generator) -
     if rng.random() < 0.25:
         opening = " ".join(captions[-1].split()[: rng.integers(2, 6)])
         pairs.append(Pair(view, Pairing.TRUE, opening))
-    for pairing, groups in ((Pairing.PLACE_REPLACED, PLACES), (Pairing.SUBJECT_REPLACED, SUBJECTS)):
+    for pairing, groups in (
+        (Pairing.PLACE_REPLACED, LOCATION_WORD_GROUPS),
+        (Pairing.SUBJECT_REPLACED, SUBJECT_WORD_GROUPS),
+    ):
         edits = (replace_word(caption, groups, rng) for caption in captions)
         if (edit := next(filter(None, edits), None)) and rng.random() < 0.6:
             pairs.append(Pair(view, pairing, *edit))

@@ -23,7 +23,7 @@ from sgs.scoring.head.regions import RegionEncoder, Regions
 from sgs.training.head.common import degrade_image, encode_images, load_image, map_in_threads
 
 FOLD_COUNT = 4
-SUBJECT_AREAS = (0.025, 0.75)
+SUBJECT_AREA_RANGE = (0.025, 0.75)
 MAX_ERASED_AREA = 0.35
 MOVED_AREAS = (0.03, 0.15)
 UNANNOTATED_SHARE = 0.15
@@ -126,7 +126,7 @@ class _Compositor:
         areas = map_in_threads(lambda i: self._split_image(i, predicted[i]), predicted)
         self.subjects = dict(sorted(self.subjects.items()))
         for i, area in zip(predicted, areas, strict=True):
-            if area < SUBJECT_AREAS[0]:
+            if area < SUBJECT_AREA_RANGE[0]:
                 self.empty.append(i)
             elif area < MAX_ERASED_AREA:
                 self.occupied.append(i)
@@ -144,7 +144,7 @@ class _Compositor:
         detected = resize_mask(predicted, image.size)
         subject = photo.draw_people_mask(image.size) if photo.outlines else detected
         people = subject | detected
-        if SUBJECT_AREAS[0] < subject.mean() < SUBJECT_AREAS[1]:
+        if SUBJECT_AREA_RANGE[0] < subject.mean() < SUBJECT_AREA_RANGE[1]:
             self.subjects[i], self.erased_scenes[i] = (image, subject), erase_region(image, people)
         return float(people.mean())
 

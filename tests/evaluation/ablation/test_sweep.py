@@ -79,8 +79,8 @@ def test_the_sweep_grades_every_row_as_the_test_loop_does(simulated, keys, grid,
     optimized = Sweep(inference.outputs, replace(inference.labels, known=known))
     for rule in grid.settings:
         whole = Evaluation.build(inference, config, rule)
-        expected = whole.grades[system].select(known)
-        actual = optimized.grade_setting(rule)
+        expected = whole.row_metrics[system].select(known)
+        actual = optimized.evaluate_setting(rule)
         for name, array in actual.arrays.items():
             if name != "type_logits" or system == "fused":
                 np.testing.assert_array_equal(array, getattr(expected, name), err_msg=name)
@@ -107,11 +107,11 @@ def test_each_fold_is_graded_by_the_setting_chosen_without_it(simulated):
         held, others = (
             Sweep(outputs, replace(labels, known=rows)) for rows in (folds == fold, folds != fold)
         )
-        metrics = [compute_metrics(others.grade_setting(setting)) for setting in grid.settings]
+        metrics = [compute_metrics(others.evaluate_setting(setting)) for setting in grid.settings]
         choice = Ranking.build(metrics, config.ablation).find_best()
         assert study.fold_choices[fold] is grid.settings[choice]
         right += (
-            compute_metrics(held.grade_setting(grid.settings[choice]))["ACC_cls"]
+            compute_metrics(held.evaluate_setting(grid.settings[choice]))["ACC_cls"]
             * (folds == fold).mean()
         )
     assert len(set(map(id, study.fold_choices))) > 1
@@ -183,7 +183,7 @@ def test_a_fitted_rule_never_sees_the_labels_of_the_fold_that_it_grades(simulate
     flipped = Sweep(inference.outputs, replace(inference.labels, fake=fake))
     other = Tuner(config, "HAMMER", flipped, tuner.groups, None)
     is_equal = (
-        tuner.grade_setting(grid.settings[-1]).scores
-        == other.grade_setting(grid.settings[-1]).scores
+        tuner.evaluate_setting(grid.settings[-1]).scores
+        == other.evaluate_setting(grid.settings[-1]).scores
     )
     assert is_equal[fold].all() and is_equal.mean() < 0.5

@@ -102,6 +102,6 @@ def test_outputs_and_metrics(inferences, golden, batched):
         expected = np.concatenate([record[name] for record in records])
         np.testing.assert_allclose(values.ravel(), expected, atol=TOLERANCE, rtol=0, err_msg=name)
     evaluation = Evaluation.build(inferences[batched], inferences[batched].pipeline.config, None)
-    metrics = compute_metrics(evaluation.grades["hammer"])
+    metrics = compute_metrics(evaluation.row_metrics["hammer"])
     for name, expected in (golden["batched"] if batched else golden)["metrics_raw"].items():
         assert metrics[name] / 100 == pytest.approx(expected, abs=1e-6), name

@@ -11,11 +11,11 @@ from hammer.config import TYPES
 from sgs.data.predictions import SYSTEMS, Columns, find_provided_outputs
 from sgs.data.record import Record
 from sgs.evaluation.inference.labels import build_labels, parse_class_labels
-from sgs.evaluation.metrics.grades import Grades, compute_graded_iou
-from sgs.fusion.arrays import NEGATIVE_LOGIT, Float32Array, IndexArray, convert_xyxy_to_cxcywh
+from sgs.evaluation.metrics.row_metrics import RowMetrics, compute_row_iou
+from sgs.fusion.outputs import NEGATIVE_LOGIT, Float32Array, IndexArray, convert_xyxy_to_cxcywh
 
 
-def grade_columns(columns: Columns, records: Sequence[Record]) -> dict[str, Grades]:
+def read_row_metrics(columns: Columns, records: Sequence[Record]) -> dict[str, RowMetrics]:
     """Return the grades of every row, for each of SYSTEMS that has a verdict on all scored rows.
 
     The detector alone therefore has no grades once the cascade has skipped a row.
@@ -30,7 +30,7 @@ def grade_columns(columns: Columns, records: Sequence[Record]) -> dict[str, Grad
     box_expected = np.array([bool(r.box and r.box[2] - r.box[0] >= 1) for r in records])
     type_logits = _stack_column(columns, "hammer_type_logits", [NEGATIVE_LOGIT] * len(TYPES))
     return {
-        system: Grades(
+        system: RowMetrics(
             fake=fake,
             scene=scene,
             types=types,
@@ -47,8 +47,8 @@ def grade_columns(columns: Columns, records: Sequence[Record]) -> dict[str, Grad
     }
 
 
-def count_graded_words(columns: Columns, records: Sequence[Record], system: str) -> IndexArray:
-    """Return counts (N, 4) like `Grades.pieces`, over whitespace words in place of tokens."""
+def count_word_outcomes(columns: Columns, records: Sequence[Record], system: str) -> IndexArray:
+    """Return counts (N, 4) like `RowMetrics.pieces`, over whitespace words in place of tokens."""
     counts = np.zeros((len(records), 4), dtype=np.intp)
     for row, (record, words) in enumerate(zip(records, columns[f"{system}_words"], strict=True)):
         if record.word_positions is not None:
@@ -67,7 +67,7 @@ def _get_iou(columns: Columns, records: Sequence[Record], system: str) -> Float3
     sizes = [(w or 1, h or 1) for w, h in zip(columns["width"], columns["height"], strict=True)]
     corners = _stack_column(columns, f"{system}_box", [0] * 4) / np.tile(sizes, 2)
     labels = build_labels(records, sizes, [np.zeros(0, dtype=bool)] * len(records))
-    return compute_graded_iou(convert_xyxy_to_cxcywh(corners.astype(np.float32)), labels)
+    return compute_row_iou(convert_xyxy_to_cxcywh(corners.astype(np.float32)), labels)
 
 
 def _stack_column(columns: Columns, name: str, default: Sequence[float]) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 import pytest
 
 import sgs
-from sgs.commands.serve import HOST, MAX_UPLOAD_BYTES, create_server, run_serve
+from sgs.commands.page_server import HOST, MAX_UPLOAD_BYTES, create_server, run_serve
 
 
 @pytest.fixture(scope="module")

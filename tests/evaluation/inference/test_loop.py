@@ -17,7 +17,7 @@ from PIL import Image
 
 from sgs.base.errors import InputError
 from sgs.cli import main
-from sgs.evaluation.inference.stages import DetectorStage
+from sgs.evaluation.inference.detector_stages import DetectorStage
 
 
 @pytest.fixture
@@ -265,7 +265,7 @@ def test_two_processes_give_one_process_s_predictions(run_test, tiny, data, tmp_
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launcher = ["torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
-    tool = Path(__file__).parents[2] / "tools/test.py"
+    tool = Path(__file__).parents[3] / "tools/test.py"
     arguments = ["--config", tmp_path / "run.yaml", "--output_dir", tmp_path / "two"]
     command = [sys.executable, "-m", *launcher, f"--master_port={port}", tool, *arguments]
     subprocess.run(command, timeout=240, capture_output=True, check=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgs.evaluation.inference.labels import Labels
-from sgs.fusion.arrays import (
+from sgs.fusion.outputs import (
     ALL_OUTPUTS,
     BoolArray,
     Detections,
@@ -22,7 +22,7 @@ from sgs.fusion.arrays import (
 
 
 @dataclass(frozen=True)
-class Grades:
+class RowMetrics:
     """Every array has one entry a row. `scores` are those that the AUC ranks by."""
 
     fake: BoolArray
@@ -70,7 +70,7 @@ class Grades:
         return replace(self, **arrays, provided=self.provided | others.provided)
 
 
-def grade_detections(detections: Detections, labels: Labels) -> Grades:
+def compute_row_metrics(detections: Detections, labels: Labels) -> RowMetrics:
     """Grade every row. Metrics are meant for `.select(labels.known)`."""
     given = detections.has_box
     # Most pieces are true negatives, so count the others.
@@ -80,14 +80,14 @@ def grade_detections(detections: Detections, labels: Labels) -> Grades:
     pieces = np.bincount(cells, minlength=4 * count).reshape(count, 4)
     pieces[:, 0] = labels.piece_counts - pieces[:, 1] - pieces[:, 2] - pieces[:, 3]
     pieces[~labels.words_known] = 0
-    return Grades(
+    return RowMetrics(
         fake=labels.fake,
         scene=labels.scene,
         types=labels.types,
         scores=detections.ranking_scores,
         flags=detections.flags,
         type_logits=detections.type_logits,
-        iou=compute_graded_iou(detections.boxes, labels),
+        iou=compute_row_iou(detections.boxes, labels),
         box_expected=labels.boxes[:, 2] > 0,
         box_given=given,
         pieces=pieces,
@@ -95,7 +95,7 @@ def grade_detections(detections: Detections, labels: Labels) -> Grades:
     )
 
 
-def compute_graded_iou(boxes: Float32Array, labels: Labels) -> Float32Array:
+def compute_row_iou(boxes: Float32Array, labels: Labels) -> Float32Array:
     """Return each row's IoU: 1 if rightly no box is given, and NaN if the box is not annotated."""
     target = convert_cxcywh_to_xyxy(labels.boxes)
     iou = compute_box_iou(convert_cxcywh_to_xyxy(boxes), target)

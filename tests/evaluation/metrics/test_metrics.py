@@ -7,9 +7,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from hammer.config import TYPES
 from sgs.evaluation.inference.labels import Labels
 from sgs.evaluation.metrics.curves import PrecisionRanking
-from sgs.evaluation.metrics.grades import grade_detections
+from sgs.evaluation.metrics.row_metrics import compute_row_metrics
 from sgs.evaluation.metrics.values import compute_auc, compute_metrics
-from sgs.fusion.arrays import Detections
+from sgs.fusion.outputs import Detections
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def compute_sample_metrics(samples, dgm4=True):
     )
     tokens = np.float32([pair for s in samples for pair in s["token_logits"]])
     actual = Detections(column("binary_logits"), column("type_logits"), column("box"), tokens)
-    return compute_metrics(grade_detections(actual, labels))
+    return compute_metrics(compute_row_metrics(actual, labels))
 
 
 def make_sample(fake_cls="orig", target=(0, 0, 0, 0), box=(0, 0, 0, 0), margin=-1):

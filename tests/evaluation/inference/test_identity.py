@@ -185,7 +185,7 @@ def test_one_log_num_keeps_every_run_s_results(run_test, tmp_path):
 
 def test_a_closed_pipe_loses_no_file(tmp_path):
     data, table = write_records(tmp_path, CLASSES), write_scores(tmp_path / "s.csv", SCORES)
-    command = [sys.executable, Path(__file__).parents[2] / "tools/test.py", "--config", "hammer"]
+    command = [sys.executable, Path(__file__).parents[3] / "tools/test.py", "--config", "hammer"]
     command += [f"val_file={data}", f"detector_table={table}", "--output_dir", tmp_path]
     read_end, write_end = os.pipe()
     os.close(read_end)

@@ -12,7 +12,7 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout
 
 from sgs.base.errors import InputError
 from sgs.base.text import escape_controls
-from sgs.cli.streams import BrokenPipeGuard
+from sgs.commands.streams import BrokenPipeGuard
 from sgs.runtime.memory import disable_malloc_trimming, enable_huge_pages
 
 COMMANDS = {
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every terminal takes every caption.
-    module = importlib.import_module(f"sgs.cli.{command}")
+    module = importlib.import_module(f"sgs.commands.{command}")
     parser = argparse.ArgumentParser(prog=f"sgs {command}", description=module.__doc__)
     module.add_arguments(parser)
     with ExitStack() as stack:

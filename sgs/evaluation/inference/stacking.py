@@ -13,7 +13,7 @@ from sgs.detectors.detection import check_box_units
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.stores import RunStores
-from sgs.fusion.arrays import (
+from sgs.fusion.outputs import (
     NEGATIVE_LOGIT,
     NO_BOX,
     Detections,

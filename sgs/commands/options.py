@@ -40,5 +40,5 @@ def add_launcher_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{flag}", help=argparse.SUPPRESS)
 
 
-def model_flags(args: argparse.Namespace) -> dict[str, str | None]:
+def get_model_flags(args: argparse.Namespace) -> dict[str, str | None]:
     return {name: getattr(args, name) for name in ("checkpoint", "text_encoder", "device")}

@@ -6,19 +6,19 @@ from scipy.stats import binomtest, bootstrap, permutation_test
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 from sgs.evaluation.metrics.curves import compute_precision_influence
-from sgs.evaluation.metrics.grades import Grades
 from sgs.evaluation.metrics.paired import compare_systems, draw_resamples, resample_metrics
 from sgs.evaluation.metrics.permutation import compute_sign_flip_p_value
+from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.specs import HEADINGS, METRIC_SPECS
 from sgs.evaluation.metrics.values import compute_metrics
 
 
-def draw_grades(random, rows):
+def draw_row_metrics(random, rows):
     fake = random.random(rows) < 0.6
     scores = (fake + random.normal(size=rows)).round(1)  # With ties.
     scores[random.random(rows) < 0.1] = np.nan
     iou = np.where(random.random(rows) < 0.2, np.nan, random.random(rows)).astype(np.float32)
-    return Grades(
+    return RowMetrics(
         fake=fake,
         scene=fake & (random.random(rows) < 0.3),
         types=fake[:, None] & (random.random((rows, 4)) < 0.4),
@@ -34,12 +34,12 @@ def draw_grades(random, rows):
 
 @pytest.mark.parametrize("rows", [1, 4, 9, 200])
 def test_weighted_metrics_equal_those_of_the_copied_rows(rows):
-    grades, groups = draw_grades(np.random.default_rng(rows), rows), np.arange(rows) // 3
+    row_metrics, groups = draw_row_metrics(np.random.default_rng(rows), rows), np.arange(rows) // 3
     for counts in draw_resamples(groups.max() + 1, 40, seed=0):
         assert (counts.sum(axis=0) == groups.max() + 1).all()
-        (samples,) = resample_metrics([grades], groups, [counts])
+        (samples,) = resample_metrics([row_metrics], groups, [counts])
         for index, drawn in enumerate(counts.T):
-            copied = grades.select(np.arange(rows).repeat(drawn[groups].astype(int)))
+            copied = row_metrics.select(np.arange(rows).repeat(drawn[groups].astype(int)))
             expected = compute_metrics(copied, HEADINGS)
             typed = copied.select(copied.is_typed)
             if expected["MAP"] is None:
@@ -55,7 +55,7 @@ def test_weighted_metrics_equal_those_of_the_copied_rows(rows):
 
 def test_the_interval_agrees_with_scipy_and_repeated_rows_do_not_narrow_it():
     random = np.random.default_rng(0)
-    first = draw_grades(random, 500)
+    first = draw_row_metrics(random, 500)
     second = replace(first, flags=first.flags | (random.random(500) < 0.3))
     result = compare_systems({"a": first, "b": second}, np.arange(500), resamples=4000)[1]
     change = 100.0 * (second.flags == first.fake) - 100.0 * (first.flags == first.fake)
@@ -71,14 +71,14 @@ def test_the_interval_agrees_with_scipy_and_repeated_rows_do_not_narrow_it():
 
 
 def test_one_news_item_gives_no_interval():
-    grades = draw_grades(np.random.default_rng(0), 20)
-    result = compare_systems({"a": grades, "b": grades}, np.zeros(20, dtype=np.intp))[1]
+    row_metrics = draw_row_metrics(np.random.default_rng(0), 20)
+    result = compare_systems({"a": row_metrics, "b": row_metrics}, np.zeros(20, dtype=np.intp))[1]
     assert set(result.intervals.values()) == {None}
 
 
 def test_p_values_are_mcnemar_s_and_follow_holm_s_rule():
     random = np.random.default_rng(1)
-    first = draw_grades(random, 600)
+    first = draw_row_metrics(random, 600)
     second = replace(first, flags=first.flags | (random.random(600) < 0.1))
     result = compare_systems({"a": first, "b": second}, np.arange(600))[1]
     expected = binomtest(result.fixed, result.fixed + result.broken).pvalue
@@ -92,7 +92,7 @@ def test_p_values_are_mcnemar_s_and_follow_holm_s_rule():
 
 def test_a_comparison_does_not_depend_on_the_other_systems():
     random = np.random.default_rng(1)
-    first = draw_grades(random, 300)
+    first = draw_row_metrics(random, 300)
     second, third = (draw_other_outputs(random, first, np.arange(count)) for count in (40, 300))
     alone = compare_systems({"a": first, "b": second}, np.arange(300))[1]
     assert compare_systems({"a": first, "c": third, "b": second}, np.arange(300))[2] == alone
@@ -104,7 +104,11 @@ def test_a_few_fixed_rows_are_not_significant(row_count, fixed_count, expected):
     random = np.random.default_rng(0)
     scores = np.where(fake, 0, random.uniform(0.1, 0.4, row_count))
     first = replace(
-        draw_grades(random, row_count), fake=fake, scene=fake, scores=scores, flags=scores > 0.5
+        draw_row_metrics(random, row_count),
+        fake=fake,
+        scene=fake,
+        scores=scores,
+        flags=scores > 0.5,
     )
     second = replace(first, scores=scores + fake, flags=fake)
     result = compare_systems({"a": first, "b": second}, np.arange(row_count))[1]
@@ -131,7 +135,7 @@ def test_equal_changes_give_the_binomial_p_value(count):
 
 def test_the_auc_s_p_value_agrees_with_swapping_the_scores():
     random = np.random.default_rng(3)
-    first = draw_grades(random, 60)
+    first = draw_row_metrics(random, 60)
     first = replace(first, scores=np.nan_to_num(first.scores))
     second = replace(first, scores=first.scores + (np.arange(60) < 8) * (2 * first.fake - 0.7))
 
@@ -156,9 +160,9 @@ def test_the_precision_s_influence_is_its_derivative():
     assert compute_precision_influence(logits, positive) == pytest.approx(derivatives, abs=1e-6)
 
 
-def draw_other_outputs(random, grades, rows, skill=1):
-    """Return `grades` with new outputs on `rows`. Their distribution depends only on `skill`."""
-    old, count = grades.select(rows), len(rows)
+def draw_other_outputs(random, row_metrics, rows, skill=1):
+    """Replace the outputs of `rows` by new ones, whose distribution depends only on `skill`."""
+    old, count = row_metrics.select(rows), len(rows)
     scores = random.normal(skill * old.fake).round(1)
     iou = np.where(np.isnan(old.iou), np.nan, random.beta(skill, 1, count)).astype(np.float32)
     edited, others = old.pieces[:, 2:].sum(axis=1), old.pieces[:, :2].sum(axis=1)
@@ -166,13 +170,13 @@ def draw_other_outputs(random, grades, rows, skill=1):
     pieces = np.column_stack([others - false_marks, false_marks, edited - hits, hits])
     logits = random.normal(skill * old.types - 0.5).astype(np.float32)
     outputs = {"scores": scores, "flags": scores > 0.5, "iou": iou, "type_logits": logits}
-    return grades.replace_rows(rows, replace(old, **outputs, pieces=pieces))
+    return row_metrics.replace_rows(rows, replace(old, **outputs, pieces=pieces))
 
 
 def list_p_values(random, changed_count, skill=1, rescale=lambda scores: scores):
     """Compare two systems on 1,000 news items of two identical rows each."""
     rows = np.arange(1000)
-    first = draw_other_outputs(random, draw_grades(random, 1000), rows)
+    first = draw_other_outputs(random, draw_row_metrics(random, 1000), rows)
     second = draw_other_outputs(random, first, rows[:changed_count], skill)
     second, groups = replace(second, scores=rescale(second.scores)), rows.repeat(2)
     pair = first.select(groups), second.select(groups)
@@ -198,7 +202,7 @@ def test_a_better_system_is_significant_in_every_metric_that_it_improves():
 
 
 def test_matched_recall_is_the_roc_curve_at_the_baseline_s_false_alarms():
-    first = draw_grades(np.random.default_rng(2), 300)
+    first = draw_row_metrics(np.random.default_rng(2), 300)
     second = replace(first, scores=np.random.default_rng(3).normal(first.fake).round(1))
     baseline, result = compare_systems({"a": first, "b": second}, np.arange(300))
     alarms, recall, _ = roc_curve(second.fake, second.scores)

@@ -50,7 +50,7 @@ def test_outputs_of_the_test_loop(inference, golden, ours, theirs):
 
 def test_metrics_and_result_line(inference, golden):
     evaluation = Evaluation.build(inference, inference.pipeline.config, None)
-    metrics = compute_metrics(evaluation.grades["hammer"])
+    metrics = compute_metrics(evaluation.row_metrics["hammer"])
     for name, expected in golden["metrics_raw"].items():
         assert metrics[name] / 100 == pytest.approx(expected, abs=1e-6), name
     line = {f"val_{name}": value for name, value in golden["metrics"].items()} | {"epoch": "best"}
