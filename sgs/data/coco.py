@@ -39,7 +39,7 @@ class AnnotatedImage:
         return np.array(canvas)
 
     def draw_unknown_mask(self, size: tuple[int, int]) -> Mask:
-        """Return the mask (H, W) of pixels inside an `unsegmented_boxes` box and outside `outlines`."""
+        """Return the mask (H, W) of the pixels in `unsegmented_boxes` but not in `outlines`."""
         canvas = Image.new("1", size)
         for box in self.unsegmented_boxes:
             ImageDraw.Draw(canvas).rectangle(list(box), fill=1)

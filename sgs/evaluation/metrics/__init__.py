@@ -1,1 +1,1 @@
-"""Labels, per-row grades, metrics and paired comparisons."""
+"""Per-row metrics, their aggregates, and paired comparisons."""

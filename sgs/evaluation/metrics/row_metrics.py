@@ -23,7 +23,7 @@ from sgs.fusion.outputs import (
 
 @dataclass(frozen=True)
 class RowMetrics:
-    """Every array has one entry a row. `scores` are those that the AUC ranks by."""
+    """Each row's labels, a system's outputs and their agreement. The AUC ranks by `scores`."""
 
     fake: BoolArray
     scene: BoolArray
@@ -50,7 +50,7 @@ class RowMetrics:
 
     @property
     def is_typed(self) -> BoolArray:
-        """False for a plain `fake` label, which does not say which types are absent."""
+        """Whether each row's manipulation types are known. A plain `fake` label gives none."""
         is_typed: BoolArray = ~self.fake | self.scene | self.types.any(axis=1)
         return is_typed
 
@@ -59,7 +59,7 @@ class RowMetrics:
         return replace(self, **{name: x.take(rows, axis=0) for name, x in self.arrays.items()})
 
     def rank_by_scene(self, scene_scores: Float64Array) -> Self:
-        """With no detector, unflagged rows share one logit, so the AUC ranks by scene score."""
+        """Return a copy that ranks by `scene_scores`. With no detector, unflagged logits tie."""
         return replace(self, scores=scene_scores)
 
     def replace_rows(self, rows: IndexArray, others: Self) -> Self:
@@ -71,7 +71,7 @@ class RowMetrics:
 
 
 def compute_row_metrics(detections: Detections, labels: Labels) -> RowMetrics:
-    """Grade every row. Metrics are meant for `.select(labels.known)`."""
+    """Compare every row with its labels. Aggregate only the rows in `labels.known`."""
     given = detections.has_box
     # Most pieces are true negatives, so count the others.
     marked, count = detections.marked, len(given)

@@ -18,7 +18,7 @@ type RowFilter = Callable[[RowMetrics], BoolArray]
 
 @dataclass(frozen=True)
 class MetricSpec:
-    output: Output  # The detector's output that the metric grades.
+    output: Output  # The detector's output that the metric measures.
     statistic: SumStatistic | RankStatistic  # From 0 to 1; NaN where the metric is undefined.
     rows: RowFilter  # The rows that the metric is computed from.
     label: str | None = None  # Its row in a run's summary; None omits it there.
@@ -52,13 +52,13 @@ def _build_mean_spec(
 
 
 def _build_iou_spec(threshold: float, **fields: Any) -> MetricSpec:
-    return _build_mean_spec("box", lambda g: g.iou > threshold, _select_annotated, **fields)
+    return _build_mean_spec("box", lambda r: r.iou > threshold, _select_annotated, **fields)
 
 
 def _build_token_spec(formula: Callable[..., Float64Array], **fields: Any) -> MetricSpec:
     """`formula` takes the true negatives, false positives, false negatives and true positives."""
     statistic = SumStatistic(_list_token_terms, formula)
-    return MetricSpec("tokens", statistic, lambda g: g.pieces.any(axis=1), **fields)
+    return MetricSpec("tokens", statistic, lambda r: r.pieces.any(axis=1), **fields)
 
 
 def _list_token_terms(row_metrics: RowMetrics) -> list[NDArray[Any]]:
@@ -68,7 +68,7 @@ def _list_token_terms(row_metrics: RowMetrics) -> list[NDArray[Any]]:
 def _build_type_spec(formula: Callable[..., Float64Array], **fields: Any) -> MetricSpec:
     """`formula` takes each type's (4, B) true positives, predictions and labels."""
     statistic = SumStatistic(_list_type_terms, lambda *sums: formula(*np.split(np.array(sums), 3)))
-    return MetricSpec("types", statistic, lambda g: g.is_typed, **fields)
+    return MetricSpec("types", statistic, lambda r: r.is_typed, **fields)
 
 
 def _list_type_terms(row_metrics: RowMetrics) -> list[NDArray[Any]]:
@@ -117,14 +117,14 @@ METRIC_SPECS: Mapping[str, MetricSpec] = {
         "binary", statistics.EQUAL_ERROR_RATE, _select_all,
         label="EER", heading="EER", higher_is_better=False),
     "ACC_cls": _build_mean_spec(
-        "binary", lambda g: g.flags == g.fake, _select_all,
+        "binary", lambda r: r.flags == r.fake, _select_all,
         label="Accuracy", heading="ACC", summary_heading="Acc.", shown_with="false_alarm_rate"),
     "scene_recall": _build_mean_spec(
-        "binary", lambda g: g.flags, lambda g: g.scene,
+        "binary", lambda r: r.flags, lambda r: r.scene,
         label="Scene mismatches caught", heading="Scenes caught", summary_heading="Scenes caught",
         shown_with="false_alarm_rate"),
     "false_alarm_rate": _build_mean_spec(
-        "binary", lambda g: g.flags, lambda g: ~g.fake,
+        "binary", lambda r: r.flags, lambda r: ~r.fake,
         label="False alarms on pristine", heading="False alarms", summary_heading="False alarms",
         higher_is_better=False),
     # The share of fakes caught at the baseline's false-alarm rate.
@@ -133,7 +133,7 @@ METRIC_SPECS: Mapping[str, MetricSpec] = {
         heading="Matched recall", needs_baseline=True),
 
     "MAP": MetricSpec(
-        "types", statistics.MEAN_AVERAGE_PRECISION, lambda g: g.is_typed,
+        "types", statistics.MEAN_AVERAGE_PRECISION, lambda r: r.is_typed,
         label="Types: mAP", heading="mAP"),
     "CP": _build_type_spec(lambda *counts: _compute_class_rates(*counts)[0]),
     "CR": _build_type_spec(lambda *counts: _compute_class_rates(*counts)[1]),
@@ -151,17 +151,17 @@ METRIC_SPECS: Mapping[str, MetricSpec] = {
     "F1_TA": _build_type_f1_spec(3),
 
     "IOU_score": _build_mean_spec(
-        "box", lambda g: g.iou, _select_annotated,
+        "box", lambda r: r.iou, _select_annotated,
         label="Box: mean IoU", heading="IoU mean", summary_heading="Mean IoU"),
     "IOU_ACC_50": _build_iou_spec(0.5, label="Box: IoU above 0.5", heading="IoU50"),
     "IOU_ACC_75": _build_iou_spec(0.75, label="Box: IoU above 0.75", heading="IoU75"),
     "IOU_ACC_95": _build_iou_spec(0.95),
     # These two are free of the original's empty-box rule: giving no box for an edit scores 0.
     "IOU_boxed": _build_mean_spec(
-        "box", lambda g: g.iou * g.box_given, lambda g: g.box_expected,
+        "box", lambda r: r.iou * r.box_given, lambda r: r.box_expected,
         label="Box: IoU on rows with one"),
     "ACC_no_box": _build_mean_spec(
-        "box", lambda g: ~g.box_given, lambda g: _select_annotated(g) & ~g.box_expected,
+        "box", lambda r: ~r.box_given, lambda r: _select_annotated(r) & ~r.box_expected,
         label="Box: rightly none"),
 
     "ACC_tok": _build_token_spec(lambda tn, fp, fn, tp: (tn + tp) / (tn + fp + fn + tp)),

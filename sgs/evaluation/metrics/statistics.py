@@ -1,5 +1,8 @@
-"""The kinds of statistic that a metric can be. Each gives a value under any weights of the rows,
-and each news item's share of the difference between two systems."""
+"""The two kinds of statistic behind the metrics: functions of sums, and functions of ranks.
+
+Each gives a value under any weights of the rows, and each news item's share of the difference
+between two systems, which the permutation test uses.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,7 +45,7 @@ class SumStatistic:
     def compute_changes(
         self, first: RowMetrics, second: RowMetrics, groups: IndexArray
     ) -> Float64Array:
-        """Return the change (G,) from replacing one group's `first` grades by its `second` ones.
+        """Return the change (G,) from replacing one group's rows of `first` by those of `second`.
 
         The other groups stay at the mean of both systems, so swapping any of them has no effect.
         """
@@ -75,7 +78,7 @@ class RankedRows:
     @cached_property
     def baseline_false_alarms(self) -> Float64Array:
         """The number (1, G) of the baseline's false alarms in each group."""
-        return SumStatistic(lambda g: [g.flags & ~g.fake]).compute_sums(self.baseline, self.groups)
+        return SumStatistic(lambda r: [r.flags & ~r.fake]).compute_sums(self.baseline, self.groups)
 
 
 @dataclass(frozen=True)
@@ -94,8 +97,8 @@ class WeightedRows:
 class RankStatistic:
     """A statistic of the rows' order.
 
-    `influence` takes two systems' grades, and returns the effect (2N,) on the statistic of each
-    row of both systems pooled, up to a factor.
+    `influence` takes two systems, and returns the effect (2N,) on the statistic of each row of
+    both systems pooled, up to a factor.
     """
 
     formula: Callable[[WeightedRows], Float64Array]

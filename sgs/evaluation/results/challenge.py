@@ -1,4 +1,4 @@
-"""The DGM4+ challenge's answers and score. Unlike our metrics, it grades the caption alone."""
+"""The DGM4+ challenge's answers and score. Unlike our metrics, it judges the caption alone."""
 
 from collections import Counter
 from collections.abc import Sequence
