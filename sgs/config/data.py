@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from sgs.config.fields import Count, Dataset, Section, UserPath, expand_string, wrap_in_list
+from sgs.config.perturbation import Perturbation
 
 RECORD_FIELDS = ("id", "image", "text", "fake_cls", "fake_image_box", "fake_text_pos")
 
@@ -60,3 +61,4 @@ class DataConfig(Section):
     limit: Count | None = None
     dataset_division: Count | None = None
     check_labels: bool = True
+    perturb: Perturbation | None = None

@@ -7,7 +7,7 @@ import re
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -17,6 +17,7 @@ from sgs.base.errors import InputError
 from sgs.base.files import hash_and_peek_file
 from sgs.base.limits import MAX_IMAGE_SIDE, MAX_PIXELS
 from sgs.base.text import escape_controls
+from sgs.data.perturbations import perturb_image
 from sgs.data.pixels import convert_to_rgb, get_orientation, has_high_bit_depth
 from sgs.data.record import Record
 
@@ -100,6 +101,9 @@ def identify_image(source: ImageSource) -> ImageIdentity:
 
 def decode_record_image(record: Record) -> DecodedImage:
     """Decode a record's image as its data set's own code does, or else as a viewer does."""
+    if record.perturbation:
+        decoded = decode_record_image(replace(record, perturbation=None))
+        return replace(decoded, image=perturb_image(decoded.image, record.perturbation))
     if record.has_dgm4_labels:  # The boxes and the published numbers depend on this decoding.
         return decode_image(
             record.source, applies_orientation=False, background=None, allow_truncated=True

@@ -14,6 +14,7 @@ from PIL.Image import Image
 from sgs.base.errors import InputError
 from sgs.base.limits import MAX_CAPTION_CHARACTERS
 from sgs.config.fields import Dataset
+from sgs.config.perturbation import Perturbation
 from sgs.data.classes import FAKE_CLASSES, PRISTINE, SCENE_MISMATCH, UNTYPED_CLASSES, parse_class
 from sgs.data.dgm4plus import ATTRIBUTE_WORD_OFFSET, ORIGIN_FILE
 
@@ -58,6 +59,7 @@ class Record:
     source_index: int = 0  # The row's index in its files, before `only`, `split` and `limit`.
     source_row_count: int = 1  # The number of rows in those files.
     read_summary: ReadSummary | None = field(default=None, compare=False, repr=False)
+    perturbation: Perturbation | None = None  # Applied at decoding. `Pipeline` sets it.
 
     @property
     def applies_orientation(self) -> bool:

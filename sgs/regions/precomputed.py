@@ -13,6 +13,7 @@ from sgs.config.fields import UserPath
 from sgs.data.crops.files import MANIFEST, ImageDirectory, create_manifest_entry, read_manifest
 from sgs.data.images import decode_image
 from sgs.data.masks import Mask
+from sgs.data.perturbations import transform_mask
 from sgs.data.record import Record
 from sgs.regions.crops import Crops
 
@@ -84,7 +85,7 @@ class Precomputed:
             )
         values = _compute_brightness(region_image)
         # Label maps (0, 1, 2, ...) count every label; soft and JPEG masks are thresholded at 127.
-        return values > (127 if values.max() > 127 else 0)
+        return transform_mask(values > (127 if values.max() > 127 else 0), record.perturbation)
 
     def _get_file_name(self, record: Record) -> str:
         if self.names:

@@ -60,6 +60,7 @@ def create_items(
             ["composited"] if identity.has_transparency and record.applies_orientation else []
         )
         conversions += ["scaled"] if identity.has_high_bit_depth else []
+        conversions += [str(record.perturbation)] if record.perturbation else []
         # An unreadable image is keyed by its name. Decoding fails too, and reports the cause.
         image_key = hash_values(
             identity.sha256 or name, not record.applies_orientation, *conversions

@@ -1,7 +1,7 @@
 """The stages that a config enables, in execution order, and its fusion setting."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,17 +71,22 @@ class Pipeline:
         return (self.detector or self.tokenizer_spec).build_tokenizer()
 
     def list_detector_notes(self) -> list[str]:
-        """Return what a reader of the results must know about the detector."""
+        """Return the notes on the detector, its precision and the perturbation of its inputs."""
+        perturbation = self.config.perturb
+        notes = [f"perturb={perturbation}: every image was perturbed."] if perturbation else []
         if (detector := self.detector) is None:
-            return []
+            return notes
         note = (
             f"precision=fast: {detector.name}'s figures are close to the exact ones, but not the "
             "same."
         )
         is_approximate = detector.runs_model and self.config.precision == "fast"
-        return [*detector.get_notes(), *[note] * is_approximate]
+        return [*notes, *detector.get_notes(), *[note] * is_approximate]
 
     def create_items(self, records: Sequence[Record]) -> list[Item]:
+        """Tokenize and hash `records`, and assign them the configured perturbation."""
+        if perturbation := self.config.perturb:
+            records = [replace(record, perturbation=perturbation) for record in records]
         batch_size = self.detector.fixed_batch_size if self.detector else None
         return create_items(records, self.tokenizer, batch_size)
 
@@ -103,6 +108,8 @@ class Pipeline:
 
 def build_pipeline(config: EvalConfig) -> Pipeline:
     """Build the stages, and check the config's models and fusion settings. No weights load."""
+    if config.perturb:
+        _check_perturbation_support(config)
     detector = build_detector(config)
     if config.sgs is None:
         if detector is None:
@@ -111,6 +118,21 @@ def build_pipeline(config: EvalConfig) -> Pipeline:
     masks, scorers = _build_scene_stages(config.sgs)
     fusion = FusionSetting.from_config(config, _collect_cue_kinds(config.sgs, scorers), detector)
     return Pipeline(config, detector, masks, scorers, fusion)
+
+
+def _check_perturbation_support(config: EvalConfig) -> None:
+    """Raise InputError if `config` reads files that were computed from unperturbed images."""
+    if tables := config.score_tables:
+        raise InputError(
+            f"The scores in {tables[0].path} cannot be recomputed for perturbed images. Remove "
+            "`detector_table` and `sgs.tables`, or run that model as a detector or scorer class."
+        )
+    segmenter = config.sgs and config.sgs.segmenter
+    if segmenter and segmenter.type == "precomputed" and segmenter.options.get("crops"):
+        raise InputError(
+            "The files in `sgs.segmenter.crops` were cut from unperturbed images. To perturb the "
+            "images, set `sgs.segmenter.masks` instead."
+        )
 
 
 def _build_scene_stages(

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from sgs.base.progress import show_progress_bar
 from sgs.data.decoding import MISSING_IMAGE, ImageInfo
 from sgs.data.images import TRUNCATED, format_image_error
 from sgs.data.masks import PackedMask
+from sgs.data.perturbations import transform_box
 from sgs.data.record import ReadSummary, Record
 from sgs.evaluation.inference.items import Item, group_into_batches
 from sgs.evaluation.inference.labels import Labels, build_labels, get_piece_labels
@@ -32,7 +33,7 @@ MIN_BOX_SHARE_INSIDE = 0.5  # Face detectors' boxes often extend a little past t
 class Inference:
     pipeline: Pipeline
     stores: RunStores
-    items: Sequence[Item]
+    items: Sequence[Item]  # Their boxes are in the coordinates of the perturbed images.
     images: Sequence[ImageInfo | None]  # None for an error.
     errors: Mapping[int, str]  # By row.
     outputs: RawOutputs
@@ -133,7 +134,16 @@ def run_inference(
     for row in _find_rows_without_detection(pipeline, stores, outputs):
         images[row] = None
         errors.setdefault(row, "The run in `detector_table` has no detector score for this row.")
+    items = list(map(_transform_item_box, items, images))
     return Inference(pipeline, stores, items, images, dict(sorted(errors.items())), outputs)
+
+
+def _transform_item_box(item: Item, image: ImageInfo | None) -> Item:
+    record = item.record
+    if record.perturbation is None or image is None:
+        return item
+    box = transform_box(record.box, image.size, record.perturbation)
+    return replace(item, record=replace(record, box=box))
 
 
 def _find_rows_without_detection(
