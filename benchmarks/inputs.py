@@ -17,6 +17,7 @@ from hammer.config import HammerConfig
 from hammer.model import Hammer
 
 SIZE = (400, 256)
+QUERY_SCALE = 8
 CLASSES = ("orig", "face_swap", "face_attribute", "text_swap", "text_attribute")
 WORDS = (
     "the a in of at on with during after president minister mayor players police crowd students "
@@ -26,9 +27,13 @@ WORDS = (
 
 
 def write_records(
-    directory: Path, count: int, seed: int = 0, photo_count: int | None = None
+    directory: Path,
+    count: int,
+    seed: int = 0,
+    photo_count: int | None = None,
+    caption_count: int | None = None,
 ) -> Path:
-    """Write `count` records, each with a caption and, by default, a photo of its own."""
+    """Write `count` records. By default, no photo and no caption repeats."""
     random = np.random.default_rng(seed)
     photos = [
         Image.fromarray(pixels).convert("RGB") for pixels in (data.astronaut(), data.camera())
@@ -43,11 +48,15 @@ def write_records(
 
     with ThreadPoolExecutor() as pool:
         images = list(pool.map(save_photo, range(photo_count or count)))
+    captions = [
+        " ".join(random.choice(WORDS.split(), random.integers(8, 28)))
+        for _ in range(caption_count or count)
+    ]
     records = [
         {
             "id": row,
             "image": images[row % len(images)],
-            "text": " ".join(random.choice(WORDS.split(), random.integers(8, 28))),
+            "text": captions[row * len(captions) // count],
             "fake_cls": (kind := CLASSES[row % len(CLASSES)]),
             "fake_image_box": [130, 30, 220, 120] if "face" in kind else [],
             "fake_text_pos": [2, 3] if "text" in kind else [],
@@ -63,7 +72,12 @@ def write_cscl_checkpoint(path: Path) -> None:
     torch.save({"model": stack_original_tensors(Cscl(CsclConfig()), get_original_key)}, path)
 
 
-def write_checkpoint(path: Path) -> Path:
+def write_checkpoint(path: Path, architecture: HammerConfig | None = None) -> Path:
     torch.manual_seed(0)
-    torch.save({"model": export_original_weights(Hammer(HammerConfig()))}, path)
+    model = Hammer(architecture or HammerConfig())
+    # At its initial scale, attention is nearly uniform, and the outputs barely depend on the row.
+    for name, parameter in model.named_parameters():
+        if name.endswith("query.weight"):
+            parameter.data *= QUERY_SCALE
+    torch.save({"model": export_original_weights(model)}, path)
     return path
