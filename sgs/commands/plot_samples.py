@@ -17,7 +17,7 @@ from sgs.evaluation.results.evaluation import Evaluation
 from sgs.evaluation.results.restoring import get_output_directory, restore_rows
 from sgs.report.explanation import ExplanationContext, explain_row, format_class
 from sgs.report.figure_files import FIGURE_SUFFIXES, check_figure_paths, save_figure
-from sgs.report.outcomes import classify_outcomes
+from sgs.report.outcomes import classify_outcomes, sort_by_confidence
 from sgs.report.overlay import draw_mask_overlay, shrink_image
 from sgs.report.samples_plot import MIN_PANEL_WIDTH, Panel, compute_panel_width, draw_samples_figure
 
@@ -42,6 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"one or more of these, separated by commas: {', '.join(OUTCOMES)}",
     )
     parser.add_argument("--count", type=int, default=4, help="rows of each outcome (default: 4)")
+    parser.add_argument(
+        "--most_confident",
+        action="store_true",
+        help="take each outcome's most confident rows, not a random sample",
+    )
     parser.add_argument("--seed", type=int, default=0, help="for sampling rows (default: 0)")
     parser.add_argument(
         "--out", type=Path, required=True, help="a .pdf, .svg, .png or .jpg file to write"
@@ -55,11 +60,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    stored_run = Evaluation.load(args.run)
-    indices = args.rows or sample_outcome_rows(stored_run, args.outcome, args.count, args.seed)
+    if args.most_confident and args.rows:
+        raise InputError("--most_confident selects rows, so it needs --outcome and not --rows.")
+    evaluation = Evaluation.load(args.run)
+    row_numbers = args.rows or select_outcome_rows(
+        evaluation, args.outcome, args.count, args.seed, most_confident=args.most_confident
+    )
     run_plot_samples(
-        stored_run,
-        indices,
+        evaluation,
+        row_numbers,
         args.out,
         column_count=args.columns,
         width_inches=args.width,
@@ -76,24 +85,27 @@ def _parse_rows(text: str) -> list[int]:
 
 
 def _parse_outcomes(text: str) -> list[str]:
-    """Return the outcomes' display names."""
+    """Parse a comma-separated list of OUTCOMES into their display names."""
     names = [re.sub("[ -]", "_", part.strip().lower()) for part in text.split(",")]
     if not set(names) <= set(OUTCOMES):
         raise argparse.ArgumentTypeError(f"expected any of {', '.join(OUTCOMES)}, not {text!r}")
     return [name.replace("_", " ").capitalize() for name in names]
 
 
-def sample_outcome_rows(
-    run: Evaluation, outcomes: Sequence[str], count: int, seed: int
+def select_outcome_rows(
+    run: Evaluation, outcomes: Sequence[str], count: int, seed: int, *, most_confident: bool
 ) -> list[int]:
-    """Sample up to `count` rows of each outcome, without repeating a row."""
+    """Return the `row` values of up to `count` rows of each outcome, without duplicates."""
     if count < 1 or seed < 0:
         raise InputError(f"--count must be positive and --seed not negative; got {count}, {seed}.")
     groups, random = classify_outcomes(run), np.random.default_rng(seed)
     indices: list[int] = []
     for name in outcomes:
         candidates = np.setdiff1d(np.flatnonzero(groups[name]), indices)
-        indices += sorted(random.permutation(candidates)[:count].tolist())
+        if most_confident:
+            indices += sort_by_confidence(run, candidates)[:count]
+        else:
+            indices += sorted(random.permutation(candidates)[:count].tolist())
     if empty := [name.lower() for name in outcomes if not groups[name].any()]:
         totals = (f"{rows.sum():,} {name.lower()}" for name, rows in groups.items() if rows.any())
         message = f"No row has the outcome {' or '.join(empty)}. The run has {', '.join(totals)}."

@@ -1,4 +1,4 @@
-"""The report's ROC curves and histograms, as inline SVG that follows the page's theme."""
+"""Draw the report's ROC curves and histograms, as inline SVG that follows the page's theme."""
 
 import io
 import math
@@ -39,14 +39,15 @@ SVG_STYLE: Any = {
 
 
 def draw_roc_curves(title: str, systems: Mapping[str, RowMetrics]) -> Markup:
-    """Draw each system's curve, with a dot at its verdicts' rates. Both classes must occur."""
+    """Draw each system's ROC curve and operating point. The rows must include both classes."""
     with _create_axes(title, "False alarms (%)", "Fakes caught (%)", height=3.9) as axes:
         axes.plot([0, 100], [0, 100], "--", color=THEME_COLOURS["muted"], linewidth=0.8)
         for system, row_metrics in systems.items():
             vertices = RocRanking(row_metrics.scores, row_metrics.fake).vertices
             rates = (100 * vertices / vertices[:, -1:] / CURVE_RESOLUTION).round()
             style: dict[str, Any] = {"color": THEME_COLOURS["mark"], "clip_on": False}
-            axes.plot(*rates * CURVE_RESOLUTION, gid=f"class:curve {system}", **style)
+            width = 2.6 if system == "hammer" else 1.4  # The fused curve can coincide with it.
+            axes.plot(*rates * CURVE_RESOLUTION, gid=f"class:curve {system}", lw=width, **style)
             point = [
                 100 * row_metrics.flags[rows].mean()
                 for rows in (~row_metrics.fake, row_metrics.fake)
@@ -71,8 +72,8 @@ def draw_histogram(
     """
     is_scored = np.isfinite(scores)
     values = scores.astype(np.float64).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-    lines = [min(max(threshold, -MAX_MAGNITUDE), MAX_MAGNITUDE)] * math.isfinite(threshold)
-    extremes = span or [*np.quantile(values[is_scored], [0.005, 0.995]).tolist(), *lines]
+    thresholds = [min(max(threshold, -MAX_MAGNITUDE), MAX_MAGNITUDE)] * math.isfinite(threshold)
+    extremes = span or [*np.quantile(values[is_scored], [0.005, 0.995]).tolist(), *thresholds]
     low, high = min(extremes), max(extremes)
     if math.isclose(low, high, rel_tol=1e-6, abs_tol=1e-9):  # Too close to bin or to label.
         high = low + max(1, abs(low))
@@ -82,10 +83,10 @@ def draw_histogram(
         for css_class, rows in classes.items():
             counts, _ = np.histogram(values[rows & is_scored].clip(edges[0], edges[-1]), edges)
             colour = THEME_COLOURS["mark"]
-            style: dict[str, Any] = {"edgecolor": colour, "facecolor": (colour, 0.15), "lw": 1}
+            style: dict[str, Any] = {"edgecolor": colour, "facecolor": (colour, 0.08), "lw": 1.2}
             shares = 100 * counts / rows.sum()
             axes.stairs(shares, edges, fill=True, gid=f"class:{css_class}", **style)
-        for x in lines:
+        for x in thresholds:
             axes.axvline(x, linestyle="--", color=THEME_COLOURS["muted"], gid="class:threshold")
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.set_xlim(edges[0], edges[-1])
@@ -94,7 +95,7 @@ def draw_histogram(
 
 @contextmanager
 def _create_axes(title: str, x_label: str, y_label: str, height: float) -> Iterator[Axes]:
-    """Yield the axes of a new figure, 4.2 inches by `height`, with SVG_STYLE in force."""
+    """Yield the axes of a new figure, 4.2 inches by `height`, with SVG_STYLE applied."""
     with mpl.rc_context(SVG_STYLE):
         figure = Figure(figsize=(4.2, height))
         axes = figure.add_axes((0.15, 0.5 / height, 0.8, 1 - 0.8 / height))

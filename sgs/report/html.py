@@ -1,5 +1,6 @@
-"""The report: one HTML file that opens offline."""
+"""Write the report: one HTML file that opens offline."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from sgs.evaluation.results.evaluation import Evaluation
 from sgs.fusion.outputs import BoolArray
 from sgs.report import charts, tables, terminal
 from sgs.report.explanation import PROBABILITY_THRESHOLD
-from sgs.report.gallery import build_gallery
+from sgs.report.gallery import CONFIDENT_CARD_COUNT, build_gallery
 from sgs.report.outcomes import DEFINITIONS
 from sgs.report.overlay import encode_data_url
 from sgs.report.tables import RULE_METRICS
@@ -37,12 +38,16 @@ def write_report(
     study: "Study | None" = None,
     plots: Sequence[Path] = (),
 ) -> None:
-    """`summary` is from `summarize_evaluation`. An ablation adds its `study` and PNG `plots`."""
+    """Write the report of `evaluation` to `path`.
+
+    `summary` is from `summarize_evaluation`. An ablation adds its `study` and its PNG `plots`.
+    """
     template = get_environment().get_template("report.html")
     names = terminal.get_system_names(summary)
     page = template.render(
         version=VERSION,
         summary=summary,
+        source=_describe_source(evaluation),
         names=names,
         systems=list(evaluation.row_metrics),
         sections=terminal.group_summary_metrics(summary),
@@ -55,6 +60,8 @@ def write_report(
         histograms=_draw_histograms(evaluation, names),
         histogram_classes=list(_group_histogram_rows(evaluation)),
         gallery=build_gallery(evaluation),
+        confident_card_count=CONFIDENT_CARD_COUNT,
+        is_scene_off=bool(summary["fusion"]) and not any(summary["fusion"]["weights"].values()),
         setting=summary["fusion"] and _describe_fusion(summary),
         study=study,
         study_keys=study and tables.select_defined_metrics(study.results),
@@ -67,8 +74,16 @@ def write_report(
     write_text(path, page)
 
 
+def _describe_source(evaluation: Evaluation) -> str:
+    """Return the run's data files or, if it read none, the common directory of its images."""
+    if files := evaluation.provenance.hashes.get("data"):
+        return ", ".join(files)
+    paths = {record.source for record in evaluation.records if isinstance(record.source, str)}
+    return os.path.commonpath([Path(path).absolute().parent for path in paths]) if paths else ""
+
+
 def _build_study_tables(study: "Study") -> dict[str, tuple[Sequence[Comparison], Sequence[str]]]:
-    """Return the rows and the columns of each table that has more than its baseline."""
+    """Return the rows and the columns of each table that has more than its baseline row."""
     return {
         name: (rows, RULE_METRICS if name == "rules" else tables.select_defined_metrics(rows))
         for name, rows in study.tables.items()
@@ -77,31 +92,30 @@ def _build_study_tables(study: "Study") -> dict[str, tuple[Sequence[Comparison],
 
 
 def _group_metrics_by_change(result: Comparison) -> dict[str, list[str]]:
-    keys = [key for key in SUMMARY_HEADINGS if result.differences[key] is not None]
-    return {
-        change: [key for key in keys if tables.classify_change(result, key) == change]
-        for change in tables.MARKS
-    }
+    """Return the keys of the summary metrics under `gain`, `loss`, `none` and `untested`."""
+    groups: dict[str, list[str]] = {change: [] for change in (*tables.MARKS, "untested")}
+    for key in SUMMARY_HEADINGS:
+        if result.differences[key] is not None:
+            is_tested = result.p_values.get(key) is not None
+            groups[tables.classify_change(result, key) if is_tested else "untested"].append(key)
+    return groups
 
 
 def _get_fused_comparison(evaluation: Evaluation, study: "Study | None") -> Comparison | None:
-    if not (
-        evaluation.is_in_metrics.any() and {"hammer", "fused"} <= evaluation.row_metrics.keys()
-    ):
+    has_both_systems = {"hammer", "fused"} <= evaluation.row_metrics.keys()
+    if not (has_both_systems and evaluation.is_in_metrics.any()):
         return None
     return (study.results if study else evaluation.comparisons)[-1]
 
 
 def _draw_roc_charts(evaluation: Evaluation) -> dict[str, tuple[Markup, Metrics]]:
     """Return each chart and its systems' AUCs, by title. A chart needs rows of both classes."""
-    labels, is_in_metrics = (
-        evaluation.row_metrics[evaluation.final_system],
-        evaluation.is_in_metrics,
-    )
+    labels = evaluation.row_metrics[evaluation.final_system]
+    is_in_metrics = evaluation.is_in_metrics
     views = {"All fakes against pristine": is_in_metrics}
     if (is_in_metrics & labels.fake & ~labels.scene).any():
         views["Scene mismatches against pristine"] = is_in_metrics & (labels.scene | ~labels.fake)
-    drawn = {}
+    charts_by_title = {}
     for title, rows in views.items():
         systems = {
             name: row_metrics.select(rows) for name, row_metrics in evaluation.row_metrics.items()
@@ -111,16 +125,14 @@ def _draw_roc_charts(evaluation: Evaluation) -> dict[str, tuple[Markup, Metrics]
             for name, row_metrics in systems.items()
         }
         if None not in areas.values():
-            drawn[title] = charts.draw_roc_curves(title, systems), areas
-    return drawn
+            charts_by_title[title] = charts.draw_roc_curves(title, systems), areas
+    return charts_by_title
 
 
 def _group_histogram_rows(evaluation: Evaluation) -> dict[str, BoolArray]:
-    """Return the rows of each class that occurs, by its CSS class."""
-    labels, is_in_metrics = (
-        evaluation.row_metrics[evaluation.final_system],
-        evaluation.is_in_metrics,
-    )
+    """Return a row mask for each class that occurs, keyed by its CSS class."""
+    labels = evaluation.row_metrics[evaluation.final_system]
+    is_in_metrics = evaluation.is_in_metrics
     classes = {
         "pristine": is_in_metrics & ~labels.fake,
         "face-or-text-edit": is_in_metrics & labels.fake & ~labels.scene,
@@ -144,9 +156,9 @@ def _draw_histograms(evaluation: Evaluation, names: Mapping[str, str]) -> dict[s
 
 
 def _describe_fusion(summary: Mapping[str, Any]) -> str:
-    """List the `fusion` keys that are set, with the weights and the rate that are in force."""
-    in_force = {key: summary["fusion"][key] for key in ("weights", "false_alarm_rate")}
-    keys = {**summary["config"]["fusion"], **in_force, "rule_file": None}
+    """List the `fusion` keys that are set, with the effective weights and false-alarm rate."""
+    effective = {key: summary["fusion"][key] for key in ("weights", "false_alarm_rate")}
+    keys = {**summary["config"]["fusion"], **effective, "rule_file": None}
     return tables.describe_setting({key: value for key, value in keys.items() if value is not None})
 
 

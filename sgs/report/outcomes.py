@@ -1,9 +1,12 @@
-"""Classify rows by how their final verdict compares with the label and with the detector's."""
+"""Classify a run's rows by the outcome of their final verdict, and sort them by its score."""
+
+from collections.abc import Iterable
+from itertools import chain, zip_longest
 
 import numpy as np
 
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.fusion.outputs import BoolArray
+from sgs.fusion.outputs import BoolArray, IndexArray
 
 DEFINITIONS = {
     "Fixed": "the detector alone is wrong, and the fused verdict is right",
@@ -19,9 +22,9 @@ DEFINITIONS = {
 
 
 def classify_outcomes(evaluation: Evaluation) -> dict[str, BoolArray]:
-    """Return the rows of each outcome in DEFINITIONS.
+    """Return a row mask (N,) for each outcome in DEFINITIONS.
 
-    A row that is Broken or Still wrong is also Missed or a False alarm; no others overlap.
+    A row that is Broken or Still wrong is also Missed or a False alarm. No other masks overlap.
     """
     row_metrics, final = evaluation.row_metrics, evaluation.row_metrics[evaluation.final_system]
     is_fused = {"hammer", "fused"} <= row_metrics.keys()
@@ -42,3 +45,29 @@ def classify_outcomes(evaluation: Evaluation) -> dict[str, BoolArray]:
         "Not flagged": is_unlabelled & ~final.flags,
         "Error": ~evaluation.is_scored,
     }
+
+
+def sort_by_suspicion(evaluation: Evaluation) -> IndexArray:
+    """Return all row indices by descending final score, then abstentions, then unscored rows."""
+    scores = evaluation.row_metrics[evaluation.final_system].scores
+    return np.lexsort((-scores, ~evaluation.is_scored))  # NumPy sorts NaN last.
+
+
+def sort_by_confidence(evaluation: Evaluation, indices: IndexArray) -> list[int]:
+    """Return `indices` with the most confident final verdicts first, and abstentions last.
+
+    Flagged rows, by descending score, alternate with unflagged rows, by ascending score.
+    """
+    final = evaluation.row_metrics[evaluation.final_system]
+    indices = indices[np.argsort(final.scores[indices], kind="stable")]
+    is_flagged, has_score = final.flags[indices], ~np.isnan(final.scores[indices])
+    flagged, unflagged = indices[is_flagged & has_score][::-1], indices[~is_flagged & has_score]
+    return [
+        *interleave_queues([flagged.tolist(), unflagged.tolist()]),
+        *indices[~has_score].tolist(),
+    ]
+
+
+def interleave_queues(queues: Iterable[Iterable[int]]) -> list[int]:
+    """Merge `queues` of row indices round-robin."""
+    return [index for index in chain.from_iterable(zip_longest(*queues)) if index is not None]

@@ -70,6 +70,15 @@ def test_rows_are_selected_by_outcome(run, tmp_path, capsys):
     assert rows.fused_flag.tolist() == [True, True, False] and not rows.hammer_flag.iloc[0]
 
 
+def test_the_most_confident_rows_are_selected(run, tmp_path, capsys):
+    arguments = ["--outcome", "missed,false_alarm", "--count", 2, "--most_confident"]
+    assert plot_samples(run, tmp_path / "a.svg", *arguments) == 0
+    frame = sgs.load_run(run).sort_values("fused_score")
+    misses, pristine = frame.row[frame.fake_cls != "orig"], frame.row[frame.fake_cls == "orig"]
+    expected = [*misses.iloc[:2], *pristine.iloc[:-3:-1]]
+    assert f"rows {','.join(map(str, expected))} to" in capsys.readouterr().out
+
+
 def test_an_older_run_without_hashes_or_stored_masks_is_drawn(run, tmp_path, capsys):
     copy = shutil.copytree(run, tmp_path / "results/copy")
     rows = Evaluation.load(run).generate_rows()
@@ -91,6 +100,7 @@ def test_an_older_run_without_hashes_or_stored_masks_is_drawn(run, tmp_path, cap
         (["--rows", 0, "--columns", 9, "--width", 3], "9 columns do not fit"),
         (["--rows", 0, "--out", "a.docx"], "--out must end in"),
         (["--rows", 0, "--data_root", "absent"], "does not exist"),
+        (["--rows", 0, "--most_confident"], "needs --outcome"),
         (["--rows", 0], "pass --overwrite"),
     ],
 )

@@ -1,3 +1,5 @@
+import csv
+import io
 import json
 import re
 from collections import Counter
@@ -8,16 +10,22 @@ import pytest
 from PIL import Image
 from sklearn.metrics import auc
 
+import sgs
 from sgs.cli import main
 from sgs.config import EvalConfig, parse_config
+from sgs.data.in_memory import build_records
 from sgs.evaluation.results.evaluation import check_inputs, evaluate_config, evaluate_records
 from sgs.evaluation.results.provenance import DGM4_TEST_ROWS
 from sgs.evaluation.results.summary import summarize_evaluation
+from sgs.report import gallery
 from sgs.report.gallery import MAX_CARDS, THUMBNAIL_SIZE
 from sgs.report.html import write_report
 from sgs.report.terminal import print_summary
 
+pytestmark = pytest.mark.slow
+
 MARKUP = '</p><script>document.title="x"</script> <b>bold</b> <img src=x> &amp; {{ 7 * 7 }} "q"'
+TEST_RESULT = r"\[\S+, \S+\].*p\s[=<]\s[01]\.\d{3}"
 
 
 def build_report(directory, keys, name="report.html"):
@@ -33,8 +41,45 @@ def fused_report(simulation):
     return build_report(*simulation, "fused.html")
 
 
+@pytest.fixture(scope="module")
+def text_report(tmp_path_factory, photos):
+    """A report on ids and captions that are difficult to search or to export."""
+    directory = tmp_path_factory.mktemp("text")
+    photos["rocket"].resize((32, 32)).save(directory / "a.png")
+    captions = {
+        3156: "The president\u2019s “café” in Tromsø",
+        31560: "The mayor's Cafe",
+        "@x": "=HYPERLINK(\"x\");-1,\r\n'2' </script> 東京",
+        "b": "An ID card, valid from 3156",
+    }
+    records = [
+        {"id": key, "image": "a.png", "text": text, "score": 0.9 - index / 6}
+        for index, (key, text) in enumerate(captions.items())
+    ]
+    (data := directory / "data.json").write_text(json.dumps(records))
+    return build_report(directory, {"val_file": data, "detector_table": {"path": data, "on": "id"}})
+
+
+def write_ablation_report(simulation, name, ablation, **overrides):
+    directory, keys = simulation
+    keys = {**keys, "ablation": {**ablation, "resamples": 100}, **overrides}
+    (config := directory / f"{name}.yaml").write_text(json.dumps(keys))
+    output = ["--output_dir", str(directory / "results"), "--log_num", name]
+    assert main(["ablate", "--config", str(config), *output]) == 0
+    return next(directory.glob(f"results/{name}/ablation/report_*.html"))
+
+
+def get_card_order(browser):
+    return browser.map_elements("article", "+e.dataset.row")
+
+
 def get_visible_rows(browser):
-    return sorted(browser.map_elements("article", "+e.dataset.row"))
+    return sorted(get_card_order(browser))
+
+
+def select_option(browser, name, value):
+    browser(f"filters.elements.{name}.value = {json.dumps(value)}")
+    browser("filters.dispatchEvent(new Event('input'))")
 
 
 def compute_contrast(*css_colours):
@@ -149,10 +194,15 @@ def test_search_matches_every_term_scrolls_to_the_matches_and_survives_a_reload(
 
 
 @pytest.mark.parametrize("colour_scheme", ["light", "dark"])
-def test_a_narrow_screen_in_both_themes(browser, fused_report, colour_scheme):
+def test_a_narrow_screen_shows_the_fused_columns_and_every_filter(
+    browser, fused_report, colour_scheme
+):
     browser.open_page(fused_report[0], 390, colour_scheme)
     assert browser("document.documentElement.scrollWidth") <= 390
     assert max(browser.map_elements(".description", "e.getBoundingClientRect().right")) <= 390
+    visible = "#systems tr > :nth-child(-n+5), .slices tbody td:nth-child(5), form *:not(option)"
+    assert browser.get_texts("#systems thead th")[3] == "Fused"
+    assert max(browser.map_elements(visible, "e.getBoundingClientRect().right")) <= 378
     assert max(browser.map_elements(".scroll", "(e.scrollLeft = 999, e.scrollLeft)")) > 100
     assert min(browser.map_elements("tbody th", "e.getBoundingClientRect().left")) >= 0
     background = browser("getComputedStyle(document.body).backgroundColor")
@@ -165,6 +215,125 @@ def test_a_narrow_screen_in_both_themes(browser, fused_report, colour_scheme):
     assert browser.map_elements("dialog svg", "e.getBoundingClientRect().width")[0] > 600
 
 
+def test_the_gallery_is_sorted_and_holds_the_most_confident_errors(
+    browser, simulation, monkeypatch
+):
+    monkeypatch.setattr(gallery, "MAX_CARDS", 30)
+    path, _, rows = build_report(*simulation)
+    browser.open_page(path)
+    order = get_card_order(browser)
+    assert order == sorted(order, key=lambda index: -rows[index]["fused_score"])
+    rows.sort(key=lambda row: row["fused_score"])
+    misses = [r["row"] for r in rows if r["fake_cls"] != "orig" and not r["fused_flag"]]
+    false_alarms = [r["row"] for r in rows if r["fake_cls"] == "orig" and r["fused_flag"]]
+    browser.click_element("[value='False alarm']")
+    assert get_card_order(browser)[:10] == false_alarms[::-1][:10]
+    browser.click_element("[value=Missed]")
+    select_option(browser, "order", "ascending")
+    assert get_card_order(browser)[:10] == misses[:10] and len(misses) > 20
+
+
+def test_a_directory_gallery_holds_the_most_suspect_photos(
+    browser, tiny, photos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(gallery, "MAX_CARDS", 5)
+    paths = [tmp_path / f"photo{index}.png" for index in range(12)]
+    for index, path in enumerate(paths):
+        photos["coffee"].resize((64, 64)).rotate(30 * index).save(path)
+    paths[0].write_text("not a picture")
+    detector = sgs.Detector(parse_config(EvalConfig, {**tiny, "workers": 0}))
+    evaluation = detector.evaluate_records(build_records(paths, "A cup", None))
+    write_report(tmp_path / "a.html", evaluation, summarize_evaluation(evaluation))
+    browser.open_page(tmp_path / "a.html")
+    expected = sorted(range(1, 12), key=lambda i: -evaluation.columns["hammer_score"][i])[:4]
+    assert get_card_order(browser) == [*expected, 0]
+    assert browser.map_elements("section", "e.id") == ["gallery", "scores"]
+    assert browser.get_texts("header .muted") == [str(tmp_path)]
+    select_option(browser, "order", "ascending")
+    assert get_card_order(browser) == [*expected[::-1], 0]
+    browser.type_text("[type=search]", paths[expected[1]].name)
+    assert get_card_order(browser) == [expected[1]]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("cafe", [0, 1]),
+        ("CAFÉ tromso", [0]),
+        ('president\'s "cafe"', [0]),
+        ("mayor\u2019s", [1]),
+        ("id 3156", [0]),
+        ("ID: @x", [2]),
+        ("id 315", []),
+        ("id card", [3]),
+    ],
+)
+def test_search_ignores_accents_and_quotation_marks_and_finds_ids(
+    browser, text_report, query, expected
+):
+    browser.open_page(text_report[0])
+    browser.type_text("[type=search]", query)
+    assert get_visible_rows(browser) == expected
+
+
+def test_a_search_without_a_match_states_how_many_rows_the_page_holds(browser, fused_report):
+    browser.open_page(fused_report[0])
+    card_count = len(get_visible_rows(browser))
+    assert browser.get_texts("#no-match") == [""]
+    browser.type_text("[type=search]", "no such caption")
+    assert f"holds {card_count} of the 300 rows" in browser.get_texts("#no-match")[0]
+
+
+def test_back_restores_the_filters_of_its_address(browser, fused_report):
+    browser.open_page(fused_report[0])
+    browser.click_element("[value=Fixed]")
+    expected = get_visible_rows(browser)
+    browser.click_element("[href='#gallery']")
+    browser.click_element("[value=Missed]")
+    browser.type_text("[type=search]", "storm")
+    browser("addEventListener('popstate', () => document.body.id = 'back'); history.back()")
+    browser.wait_for_texts("#back")
+    assert browser("[location.search, filters.elements.words.value]") == ["?outcome=Fixed", ""]
+    assert get_visible_rows(browser) == expected
+
+
+def test_the_export_has_the_filtered_rows_and_keeps_text_as_text(browser, text_report, tmp_path):
+    path, _, rows = text_report
+    browser.open_page(path)
+    browser.call("Page.setDownloadBehavior", behavior="allow", downloadPath=str(tmp_path))
+    browser.click_element("[value=Flagged]")
+    browser.click_element("[name=export]")
+    while all(e["state"] == "inProgress" for e in browser.get_events("Page.downloadProgress")):
+        browser.read_message()
+    content = (tmp_path / "gallery.csv").read_bytes().decode()
+    assert content.startswith("\ufeff")
+    exported = list(csv.DictReader(io.StringIO(content[1:], newline="")))
+    assert [row["id"] for row in exported] == ["3156", "31560", "'@x"]
+    assert [row["text"] for row in exported[::2]] == [rows[0]["text"], f"'{rows[2]['text']}"]
+    scores = [row["hammer_score"] for row in rows[:3]]
+    assert [float(row["hammer_score"]) for row in exported] == scores
+
+
+def test_every_difference_has_a_test_result_or_says_that_it_has_none(browser, fused_report):
+    browser.open_page(fused_report[0])
+    results = browser.get_texts("#systems td.interval")
+    assert len(results) == len(browser.get_texts("#systems tbody tr"))
+    assert {re.sub(TEST_RESULT, "tested", text) for text in results} == {"tested", "not tested"}
+    assert "not tested" in browser.get_texts("#slices p")[0]
+
+
+def test_any_kind_of_slice_has_a_table(browser, simulation, tmp_path):
+    directory, keys = simulation
+    config = parse_config(EvalConfig, {**keys, "limit": 20})
+    evaluation = evaluate_config(config, directory / "results")
+    summary = summarize_evaluation(evaluation)
+    metrics = summary["slices"]["type"]["orig"]
+    summary["slices"]["new_kind"] = {"<b>": {**metrics, "rows": 1}, "orig": metrics}
+    write_report(tmp_path / "a.html", evaluation, summary)
+    browser.open_page(tmp_path / "a.html")
+    assert browser.get_texts("#by-new_kind tbody th") == ["<b>", "orig"]
+
+
 def test_the_outlet_table_states_how_many_rows_it_omits(browser, fused_report):
     browser.open_page(fused_report[0])
     counts = browser.get_texts("#by-outlet tbody td:nth-child(2)")
@@ -173,17 +342,11 @@ def test_the_outlet_table_states_how_many_rows_it_omits(browser, fused_report):
 
 
 def test_an_ablation_states_its_choice_and_tells_gains_from_losses(browser, simulation):
-    directory, keys = simulation
     grid = {"weights": {"fg_bg": 1}, "false_alarm_rate": [0.05, 0.1]}
-    keys = {
-        **keys,
-        "ablation": {"grid": grid, "max_added_false_alarms": 0.2, "resamples": 100},
-        "fusion": {"false_alarm_rate": 0.5},
-    }
-    (config := directory / "ablation.yaml").write_text(json.dumps(keys))
-    output = ["--output_dir", str(directory / "results"), "--log_num", "study"]
-    assert main(["ablate", "--config", str(config), *output]) == 0
-    browser.open_page(next(directory.glob("results/study/ablation/report_*.html")))
+    ablation = {"grid": grid, "max_added_false_alarms": 0.2}
+    browser.open_page(
+        write_ablation_report(simulation, "study", ablation, fusion={"false_alarm_rate": 0.5})
+    )
     assert "weights.fg_bg=" in browser.get_texts("#chosen")[0]
     assert re.match(
         r"Significant gain:.*Scenes caught \+", browser.get_texts("#significance li")[0], re.S
@@ -194,6 +357,21 @@ def test_an_ablation_states_its_choice_and_tells_gains_from_losses(browser, simu
     browser.click_element("#plots summary")
     assert "best point on these same rows" in browser.get_texts("#plots p")[0]
     assert "gated" in browser("document.getElementById('rules-table').textContent")
+    differences = browser.get_texts("#significance .difference")
+    cells = browser.get_texts("#settings tbody tr:not(:first-child) td:has(span)")
+    assert len(differences) == 6 and len(cells) > 50
+    assert all(re.search(TEST_RESULT, text) for text in differences + cells)
+
+
+def test_an_ablation_says_that_it_chose_the_detector_alone(browser, simulation):
+    ablation = {"grid": {"weights": 0, "false_alarm_rate": None}, "max_added_false_alarms": 0}
+    path = write_ablation_report(
+        simulation, "alone", ablation, limit=60, fusion={"false_alarm_rate": 0.9}
+    )
+    browser.open_page(path)
+    assert browser.get_texts("#chosen strong") == ["HAMMER alone"]
+    (header,) = browser.get_texts("header")
+    assert "chose HAMMER alone" in header and "abstains" not in header
 
 
 def test_cards_say_that_the_cascade_skipped_the_detector(browser, simulation):
