@@ -21,6 +21,7 @@ COMMANDS = {
     "serve": "judge photos on a local web page",
     "plot_samples": "draw rows of a finished run as a figure",
     "ablate": "sweep fusion settings over a run's stored outputs",
+    "robustness": "measure a run under JPEG compression, resizing, blur, noise and cropping",
     "calibrate": "set the false-alarm rate from a run on authentic photos",
     "submit": "write a run as a DGM4+ challenge submission, and score it",
     "prepare": "download models and DGM4 for offline work",

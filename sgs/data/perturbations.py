@@ -6,9 +6,11 @@ import io
 import numpy as np
 from PIL import Image, ImageFilter
 
+from sgs.base.errors import InputError
 from sgs.config.perturbation import Perturbation
 from sgs.data.masks import Mask
 
+MAX_JPEG_SIDE = 65_500  # The limit of libjpeg.
 MIN_VISIBLE_BOX_SHARE = 0.5
 
 
@@ -17,6 +19,8 @@ def perturb_image(image: Image.Image, perturbation: Perturbation) -> Image.Image
     strength = perturbation.strength
     match perturbation.kind:
         case "jpeg":
+            if max(image.size) > MAX_JPEG_SIDE:
+                raise InputError(f"JPEG cannot encode a side of over {MAX_JPEG_SIDE:,} pixels.")
             image.save(buffer := io.BytesIO(), "JPEG", quality=int(strength), subsampling="4:2:0")
             return Image.open(buffer).convert("RGB")
         case "resize":

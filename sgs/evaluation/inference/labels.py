@@ -1,6 +1,6 @@
 """The records' labels, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from hammer.config import TYPES
+from sgs.base.errors import InputError
 from sgs.data.record import PRISTINE, SCENE_MISMATCH, Record
 from sgs.evaluation.inference.items import Item
 from sgs.fusion.outputs import BoolArray, Float32Array, IndexArray
@@ -64,6 +65,20 @@ def parse_class_labels(records: Sequence[Record]) -> tuple[BoolArray, BoolArray,
         np.strings.find(classes, SCENE_MISMATCH) >= 0,
         np.strings.find(classes[:, None], np.array(TYPES)) >= 0,
     )
+
+
+def check_both_classes(records: Iterable[Record], description: str, suffix: str = "") -> None:
+    """Raise InputError unless `records` has a pristine row and a fake row.
+
+    The message starts with `description`, which names the records, and ends with `suffix`.
+    """
+    classes = {record.fake_cls for record in records} - {None}
+    if PRISTINE not in classes or len(classes) < 2:
+        missing = "fake" if PRISTINE in classes else "pristine" if classes else "labelled"
+        raise InputError(
+            f"{description} include no {missing} row. Detections are measured against false "
+            f"alarms, so `fake_cls` must be `{PRISTINE}` on some rows and a fake on others.{suffix}"
+        )
 
 
 def normalize_target_box(

@@ -109,7 +109,7 @@ class Pipeline:
 def build_pipeline(config: EvalConfig) -> Pipeline:
     """Build the stages, and check the config's models and fusion settings. No weights load."""
     if config.perturb:
-        _check_perturbation_support(config)
+        check_perturbation_support(config)
     detector = build_detector(config)
     if config.sgs is None:
         if detector is None:
@@ -120,7 +120,7 @@ def build_pipeline(config: EvalConfig) -> Pipeline:
     return Pipeline(config, detector, masks, scorers, fusion)
 
 
-def _check_perturbation_support(config: EvalConfig) -> None:
+def check_perturbation_support(config: EvalConfig) -> None:
     """Raise InputError if `config` reads files that were computed from unperturbed images."""
     if tables := config.score_tables:
         raise InputError(
