@@ -25,7 +25,7 @@ from sgs.runtime.workers import start_workers
 
 MAX_WORKERS = 12
 MIN_PROCESS_ROWS = 2048
-"""Decoding holds the GIL for 0.5 ms an image. Fewer rows do not repay starting processes."""
+"""With fewer rows, starting processes costs more than the 0.5 ms per image spent under the GIL."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Batch:
     items: Sequence[Item]
     decoded: DecodedImages
     pixels: Mapping[str, Tensor]  # By stage name. They replace `decoded.pixels`.
-    subjects: Sequence[PackedMask | None] = ()  # One an item, from the stage's `masks`.
+    subjects: Sequence[PackedMask | None] = ()  # One per item, from the stage's `masks`.
 
     @property
     def indices(self) -> list[int]:
@@ -47,9 +47,11 @@ class Batch:
 
     def get_pixels(self, name: str, device: torch.device) -> tuple[Tensor, list[int]]:
         """Return the items' distinct images (U, S, S, 3), and each item's index into them."""
-        used, image_index = np.unique(self.indices, return_inverse=True)
+        used_indices, image_index = np.unique(self.indices, return_inverse=True)
         pixels = copy_to_device(self.pixels[name], device)
-        return pixels if len(used) == len(pixels) else pixels[used.tolist()], image_index.tolist()
+        if len(used_indices) != len(pixels):
+            pixels = pixels[used_indices.tolist()]
+        return pixels, image_index.tolist()
 
 
 @contextmanager
@@ -61,9 +63,12 @@ def decode_batches(
     keep_images: bool = False,
     workers: int | None = None,
 ) -> Iterator[Iterator[Batch]]:
-    """Start decoding at once, up to `workers` batches ahead of the consumer."""
+    """Yield an iterator over the decoded `batches`, which prefetches up to `workers` batches.
+
+    Decoding starts on entry, so it overlaps with loading the models.
+    """
     if workers is None:
-        # On a CPU, decoding is 2% of the work; a GPU needs many decoders to stay busy.
+        # On a CPU, decoding is 2% of the work; saturating a GPU takes many workers.
         idle_cpu_count = max(count_available_cpus() - 2, 1) if device.type != "cpu" else 1
         workers = min(idle_cpu_count, MAX_WORKERS)
     use_processes = _should_use_processes(batches, workers, keep_images)

@@ -1,4 +1,4 @@
-"""The base detector in the test loop."""
+"""The stages that run the base detector."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -60,7 +60,7 @@ class DetectorStage(Stage[DetectorOutput]):
         return run_batch
 
     def _validate_outputs(self, outputs: Iterable[DetectorOutput]) -> Iterator[DetectorOutput]:
-        """Yield the outputs only if all of them are finite."""
+        """Yield `outputs`, or raise InputError if any value in them is not finite."""
         outputs = list(outputs)
         arrays = [
             array for output in outputs for array in vars(output).values() if array is not None

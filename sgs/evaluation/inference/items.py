@@ -35,7 +35,7 @@ class Item:
     record: Record
     caption: Caption
     image_sha256: str | None  # None if the image cannot be read.
-    image_key: str  # Equal for the same bytes, read the same way.
+    image_key: str  # Equal for the same bytes, decoding options and perturbation.
     key: str  # Equal for the same image and caption.
     fixed_batch: FixedBatch | None = None
     batch_index: int = 0  # The item's index in `fixed_batch`.
@@ -44,44 +44,49 @@ class Item:
 def create_items(
     records: Sequence[Record], tokenizer: Tokenizer, fixed_batch_size: int | None = None
 ) -> list[Item]:
+    """Tokenize the captions and hash the images of `records`. Returns one item per record."""
     texts = list(dict.fromkeys(record.text for record in records))
     # PIL images are unhashable, so they are deduplicated by object.
-    names = [r.source if isinstance(r.source, str) else id(r.source) for r in records]
-    sources = {name: record.source for name, record in zip(names, records, strict=True)}
+    source_keys = [r.source if isinstance(r.source, str) else id(r.source) for r in records]
+    sources = {
+        source_key: record.source for source_key, record in zip(source_keys, records, strict=True)
+    }
     with ThreadPoolExecutor(1) as pool:
         tokenized = pool.map(tokenizer, batched(texts, TOKENIZER_BATCH_SIZE))
-        identified = map_files(identify_image, list(sources.values()))
+        source_identities = map_files(identify_image, list(sources.values()))
         captions = dict(zip(texts, chain(*tokenized), strict=True))
-    identities = dict(zip(sources, identified, strict=True))
+    identities = dict(zip(sources, source_identities, strict=True))
     items = []
-    for row, (name, record) in enumerate(zip(names, records, strict=True)):
-        identity = identities[name]
+    for row, (source_key, record) in enumerate(zip(source_keys, records, strict=True)):
+        identity = identities[source_key]
         conversions = (
             ["composited"] if identity.has_transparency and record.applies_orientation else []
         )
         conversions += ["scaled"] if identity.has_high_bit_depth else []
         conversions += [str(record.perturbation)] if record.perturbation else []
-        # An unreadable image is keyed by its name. Decoding fails too, and reports the cause.
+        # An unreadable image is keyed by its source. Decoding fails too, and reports the cause.
         image_key = hash_values(
-            identity.sha256 or name, not record.applies_orientation, *conversions
+            identity.sha256 or source_key, not record.applies_orientation, *conversions
         )
         # Outputs that were stored while `<eos>` could be a special token must not be reused.
-        marker = (
+        key_suffix = (
             ["tokens as text"] if "<" in record.text and SPECIAL_TOKEN.search(record.text) else []
         )
-        key = hash_values(image_key, record.text, *marker)
+        key = hash_values(image_key, record.text, *key_suffix)
         items.append(Item(row, record, captions[record.text], identity.sha256, image_key, key))
     return _assign_fixed_batches(items, fixed_batch_size) if fixed_batch_size else items
 
 
 def _assign_fixed_batches(items: Sequence[Item], size: int) -> list[Item]:
     assigned = []
-    for part in batched(items, size):
+    for chunk in batched(items, size):
         batch = FixedBatch(
-            [(item.record, item.caption) for item in part],
-            hash_values([item.key for item in part]),
+            [(item.record, item.caption) for item in chunk],
+            hash_values([item.key for item in chunk]),
         )
-        assigned += [replace(item, fixed_batch=batch, batch_index=i) for i, item in enumerate(part)]
+        assigned += [
+            replace(item, fixed_batch=batch, batch_index=i) for i, item in enumerate(chunk)
+        ]
     return assigned
 
 
@@ -92,7 +97,10 @@ def assign_item_groups(items: Iterable[Item]) -> NDArray[np.intp]:
 
 
 def group_into_batches(items: Sequence[Item], size: int) -> list[list[Item]]:
-    """Keep an image's rows together, so that it is encoded once, and sort by caption length."""
+    """Split `items` into batches of at most `size` items, sorted by caption length.
+
+    The rows of one image stay together, so that the image is encoded once.
+    """
     if items and items[0].fixed_batch:  # File order, so that each fixed batch runs once.
         return list(map(list, batched(items, size)))
     by_image: dict[str, list[Item]] = {}
@@ -104,8 +112,8 @@ def group_into_batches(items: Sequence[Item], size: int) -> list[list[Item]]:
     )
     batches: list[list[Item]] = []
     for group in groups:
-        for part in batched(group, size):
-            if not batches or len(batches[-1]) + len(part) > size:
+        for chunk in batched(group, size):
+            if not batches or len(batches[-1]) + len(chunk) > size:
                 batches.append([])
-            batches[-1] += part
+            batches[-1] += chunk
     return batches

@@ -24,7 +24,7 @@ class Labels:
     words_known: BoolArray  # (N,)
     pieces: BoolArray  # (P,)
     piece_rows: IndexArray  # (P,)
-    dgm4: BoolArray  # (N,): graded with the original's left-edge rule
+    dgm4: BoolArray  # (N,): a box with left edge 0 counts as no box, as in the original
 
     @cached_property
     def piece_counts(self) -> IndexArray:
@@ -41,7 +41,10 @@ def build_labels(
     sizes: Sequence[tuple[int, int] | None],
     piece_labels: Sequence[BoolArray],
 ) -> Labels:
-    """`sizes` has each image's width and height, or None if its row is an error."""
+    """Convert the labels of `records` to arrays.
+
+    `sizes` has each image's width and height, or None if its row has an error.
+    """
     fake, scene, types = parse_class_labels(records)
     boxes = list(map(normalize_target_box, (record.box for record in records), sizes))
     return Labels(
@@ -95,8 +98,9 @@ def normalize_target_box(
 
 
 def get_piece_labels(item: Item, max_words: int) -> BoolArray:
+    """Return whether each token of the item's caption belongs to an edited word."""
     words, positions = item.caption.words, set(item.record.edited_word_indices or ())
     if item.record.has_dgm4_labels:
-        # These indices drift after a hyphen or a symbol, but the published numbers use them.
+        # These indices are offset after a hyphen or a symbol, but the published metrics use them.
         words, positions = item.caption.tokenizer_words, {p for p in positions if p < max_words}
     return np.array([word in positions for word in words.tolist()], dtype=bool)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class TableOutputs(NamedTuple):
-    """The outputs that come from the user's tables: one entry a record."""
+    """The outputs that come from the user's tables: one entry per record."""
 
     cues: Mapping[str, Float64Array]
     detections: Sequence[DetectorOutput | None] | None
@@ -62,7 +62,7 @@ class Pipeline:
 
     @property
     def tokenizer_spec(self) -> TokenizerSpec:
-        """The detector's tokenizer. A run with no detector is graded in the configured one."""
+        """The detector's tokenizer, or the configured tokenizer if the detector is off."""
         detector = self.detector
         return detector.tokenizer_spec if detector else TokenizerSpec.from_config(self.config)
 
@@ -91,12 +91,14 @@ class Pipeline:
         return create_items(records, self.tokenizer, batch_size)
 
     def load_models(self, stages: Sequence[Stage[Any]], runtime: "Runtime") -> None:
+        """Load the models of `stages` that are not in `models` yet."""
         # By default the detector is first, so that a wrong checkpoint fails early.
         for stage in stages if self.detector and self.detector.loads_last else reversed(stages):
             if stage.name not in self.models:
                 self.models[stage.name] = stage.load_model(runtime)
 
     def join_tables(self, records: Sequence[Record]) -> TableOutputs:
+        """Read the configured score tables, and join their rows to `records`."""
         tables = self.config.sgs.tables if self.config.sgs else {}
         cues = {name: join_scores(table, records) for name, table in tables.items()}
         if self.detector is None or self.detector.runs_model:

@@ -58,7 +58,7 @@ class SegmenterStage(PluginStage):
 
     def __init__(self, component: Component) -> None:
         self.plugin = Plugin.resolve("sgs.segmenter", component, SEGMENTERS)
-        # Precomputed masks are found by record, and their files are part of the key.
+        # Precomputed masks are looked up by record, and their hashes are part of the key.
         self.files: Precomputed | None = None
         if self.plugin.cls is Precomputed:
             self.files = self.plugin.build()
@@ -93,7 +93,7 @@ class ScorerStage(PluginStage):
     def __init__(self, label: str, plugin: Plugin, masks: Stage[Scores]) -> None:
         self.name, self.label, self.plugin, self.masks = f"scorer-{label}", label, plugin, masks
         self.declared_cues = _get_declared_cues(plugin)
-        # A user's subclass of a built-in scorer may read the caption whatever its options are.
+        # A user's subclass of a built-in scorer may read the caption regardless of its options.
         self.reads_caption = not plugin.is_built_in or plugin.cls.reads_caption(plugin.options)
         is_caption_scorer = plugin.is_built_in and self.reads_caption
         self.cues = {
@@ -115,8 +115,10 @@ class ScorerStage(PluginStage):
         def run_batch(batch: "Batch") -> list[Scores]:
             images = _get_plugin_images(self.plugin, batch)
             samples = list(map(self._build_sample, batch.items, images, batch.subjects))
-            returned = scorer(list(samples))  # A copy, which the scorer may modify.
-            results = validate_scores(self.plugin.key, returned, samples, self.declared_cues)
+            unvalidated_scores = scorer(list(samples))  # A copy, which the scorer may modify.
+            results = validate_scores(
+                self.plugin.key, unvalidated_scores, samples, self.declared_cues
+            )
             return list(map(self._prefix_names, results))
 
         return run_batch

@@ -51,19 +51,20 @@ class Inference:
         return build_labels([item.record for item in self.items], sizes, pieces)
 
     def list_subjects(self) -> list[PackedMask | None]:
+        """Return each row's subject mask, or None where it has none."""
         masks = self.pipeline.masks
         outputs = self.stores.get_outputs(masks, self.items) if masks else [None] * len(self.items)
         return [output.subject if output else None for output in outputs]
 
     def list_embeddings(self) -> list[dict[str, Float32Array]]:
         """Return each row's embeddings, as copies: rows with equal inputs share an output."""
-        rows = self._merge_scorers(lambda output: output.embeddings)
+        rows = self._merge_scorer_outputs(lambda output: output.embeddings)
         return [{name: vector.copy() for name, vector in row.items()} for row in rows]
 
     def list_details(self) -> list[dict[str, Any]]:
-        return self._merge_scorers(lambda output: output.details)
+        return self._merge_scorer_outputs(lambda output: output.details)
 
-    def _merge_scorers[T](
+    def _merge_scorer_outputs[T](
         self, get_values: Callable[[Scores], Mapping[str, T]]
     ) -> list[dict[str, T]]:
         rows: list[dict[str, T]] = [{} for _ in self.items]
@@ -96,7 +97,7 @@ def run_inference(
 
         config, rows = pipeline.config, {item.row for stage in stages for item in pending[stage]}
         runtime = Runtime.select(config.device, config.precision)
-        # Batches are formed before dropping stored rows, so a resumed run repeats its arithmetic.
+        # Batches are formed before dropping stored rows, so a resumed run has the same batches.
         groups = group_into_batches(items, min(config.batch_size_val, runtime.batch_size))
         groups = [[i for i in g if i.row in rows] for g in groups[processes.rank :: processes.size]]
         with decode_batches(
@@ -108,9 +109,9 @@ def run_inference(
         ) as batches:
             with enforce_ieee_float32():
                 pipeline.load_models(stages, runtime)
-            total = sum(map(len, groups))
+            row_count = sum(map(len, groups))
             with (
-                show_progress_bar("Scoring", total, is_shown) as advance_progress,
+                show_progress_bar("Scoring", row_count, is_shown) as advance_progress,
                 ThreadPoolExecutor(1) as writer,
             ):
                 runner = StageRunner(pipeline, stores, runtime, writer)
@@ -159,7 +160,7 @@ def _find_rows_without_detection(
 
 
 def _print_reused_rows(pipeline: Pipeline, stores: RunStores, row_count: int) -> None:
-    """Print each model's number of stored rows, unless the output directory has none of them."""
+    """Print each model's number of stored rows, if any stage has a stored row."""
     counts = {stage: stores.count_stored_rows(stage) for stage in pipeline.stages}
     parts = [
         f"{count:,} of {row_count:,} rows for {stage.display_name}"
@@ -175,8 +176,8 @@ def _find_image_error(record: Record, image: ImageInfo | None) -> str | None:
         return format_image_error(record.source, TRUNCATED)
     if record.box and image and image is not MISSING_IMAGE:
         (xmin, ymin, xmax, ymax), (width, height) = record.box, image.size
-        inside = max(min(xmax, width) - max(xmin, 0), 0) * max(min(ymax, height) - max(ymin, 0), 0)
-        if xmax > xmin and inside < MIN_BOX_SHARE_INSIDE * (xmax - xmin) * (ymax - ymin):
+        overlap = max(min(xmax, width) - max(xmin, 0), 0) * max(min(ymax, height) - max(ymin, 0), 0)
+        if xmax > xmin and overlap < MIN_BOX_SHARE_INSIDE * (xmax - xmin) * (ymax - ymin):
             return (
                 f"fake_image_box {list(record.box)} lies outside the {width}×{height} image by "
                 "more than half its area."

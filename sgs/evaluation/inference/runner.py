@@ -19,17 +19,21 @@ if TYPE_CHECKING:
 
 
 class StageRunner:
-    """`writer` has one thread, so outputs are stored in order, at most one batch behind."""
+    """Runs stages on batches, and submits their outputs to `writer` for storing.
+
+    `writer` has one thread, so outputs are stored in order, with a lag of at most one batch.
+    """
 
     def __init__(
         self, pipeline: Pipeline, stores: RunStores, runtime: "Runtime", writer: Executor
     ) -> None:
         self.pipeline, self.stores, self.runtime, self.writer = pipeline, stores, runtime, writer
         self._writes: dict[Stage[Any], Future[None]] = {}
-        # A batch's rows must not depend on how far the writer has come.
+        # A batch's rows must not depend on the writer's progress.
         self._computed_keys: dict[Stage[Any], set[str]] = defaultdict(set)
 
     def run_stage(self, stage: Stage[Any], batch: "Batch") -> None:
+        """Compute the outputs of `stage` for the items of `batch` that have none yet."""
         import torch
 
         from sgs.runtime.device import enforce_ieee_float32, set_thread_device
@@ -64,6 +68,7 @@ class StageRunner:
 def find_pending_items(
     stage: Stage[Any], items: Sequence[Item], pipeline: Pipeline, stores: RunStores
 ) -> list[Item]:
+    """Return the `items` that lack an output of `stage`, except those that the cascade skips."""
     pending, fusion = [i for i in items if stores.is_output_missing(stage, i)], pipeline.fusion
     if fusion is None or not _is_cascaded(stage, pipeline):
         return pending

@@ -54,6 +54,7 @@ def stack_outputs(items: Sequence[Item], pipeline: Pipeline, stores: RunStores) 
 def stack_cues(
     items: Sequence[Item], pipeline: Pipeline, stores: RunStores
 ) -> dict[str, Float64Array]:
+    """Return the values (N,) of each scorer's and table's cues, with NaN for an abstention."""
     cues: dict[str, Float64Array] = {}
     for stage in pipeline.scorers:
         values = [output.cues if output else {} for output in stores.get_outputs(stage, items)]
@@ -122,7 +123,7 @@ def _stack_detections(
 
 
 def _check_box_without_size(item: Item, corners: Sequence[float]) -> None:
-    """Raise InputError if only the image's size can tell whether `corners` mean "no box"."""
+    """Raise InputError if deciding whether `corners` mean "no box" requires the image's size."""
     if NO_BOX <= max(corners) < NO_BOX * MAX_IMAGE_SIDE:
         raise InputError(
             f"The table's box {list(corners)} for row {item.row} is so near the origin that only "

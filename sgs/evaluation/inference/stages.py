@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sgs.runtime.device import Runtime
 
 type Model[T] = Callable[[Batch], Iterable[T]]
-"""A lazy result is consumed in another thread, while the device runs the next stage."""
+"""Maps a batch to its outputs. A lazy result is consumed in the writer thread."""
 
 
 class Stage[T](ABC):
@@ -26,12 +26,12 @@ class Stage[T](ABC):
     masks: "Stage[Scores] | None" = None  # The stage that supplies `Batch.subjects`.
     cues: Mapping[str, CueKind] = {}
     needs_images = False
-    keeps_embeddings = False  # They take 12 kB a row, so only the Python API enables them.
+    keeps_embeddings = False  # They take 12 kB per row, so only the Python API enables them.
     exact = False  # Whether it runs in float32 under `precision=exact`.
 
     @abstractmethod
     def get_settings(self) -> dict[str, Any]:
-        """Return all that affects the outputs, besides the item: options and weights' hashes."""
+        """Return the options and weight hashes that, with the item, determine the outputs."""
 
     @abstractmethod
     def load_model(self, runtime: "Runtime") -> Model[T]:
@@ -46,6 +46,7 @@ class Stage[T](ABC):
         return self.get_settings()
 
     def get_image_transform(self) -> ImageTransform | None:
+        """Return the transform that decoding workers apply for this stage, if it has one."""
         return None
 
     def describe_runtime(self, runtime: "Runtime") -> str:
@@ -53,6 +54,7 @@ class Stage[T](ABC):
         return runtime.describe(exact=self.exact)
 
     def get_key(self, item: Item) -> str:
+        """Return the store key of the output for `item`."""
         return item.key
 
 

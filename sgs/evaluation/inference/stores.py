@@ -13,7 +13,7 @@ from sgs.evaluation.inference.stages import Stage
 from sgs.runtime.processes import ProcessGroup
 
 STORE_DIRECTORY = "outputs"
-# Of CUDA on Linux, WSL and Windows, and of ROCm.
+# The driver files of CUDA on Linux, WSL and Windows, and of ROCm.
 GPU_DRIVER_FILES = ("/dev/nvidiactl", "/dev/dxg", "C:/Windows/System32/nvcuda.dll", "/dev/kfd")
 
 
@@ -51,8 +51,10 @@ def _may_have_gpu() -> bool:
 
 
 def _find_missing_images(items: Sequence[Item]) -> set[str]:
-    unread = (item for item in items if item.image_sha256 is None and item.record.read_summary)
-    return {item.image_key for item in unread if not has_image_file(item.record)}
+    unhashed_items = (
+        item for item in items if item.image_sha256 is None and item.record.read_summary
+    )
+    return {item.image_key for item in unhashed_items if not has_image_file(item.record)}
 
 
 class RunStores:
@@ -65,7 +67,7 @@ class RunStores:
         self.decode_errors: dict[str, str] = {}  # By image key. These are never stored.
         self.keys = {stage: list(map(stage.get_key, items)) for stage in pipeline.stages}
         self.stores: dict[Stage[Any], Store[Any]] = {}
-        # The keys of the absent image files that a run on a file of records can do without.
+        # The image keys of missing files. They are not errors if no stage reads images.
         self.missing_images = set() if pipeline.needs_images else _find_missing_images(items)
         config = pipeline.config
         for stage, keys in self.keys.items():
@@ -90,6 +92,7 @@ class RunStores:
         return [outputs.get(keys[item.row]) for item in items]
 
     def is_output_missing(self, stage: Stage[Any], item: Item) -> bool:
+        """Return whether `stage` has no output for `item`, although its image may be readable."""
         is_stored = self.keys[stage][item.row] in self.stores[stage].outputs
         key = item.image_key
         return not (is_stored or key in self.decode_errors or key in self.missing_images)
@@ -99,8 +102,8 @@ class RunStores:
         for errors in processes.gather_objects(self.decode_errors):
             self.decode_errors |= errors
         for stage, store in self.stores.items():
-            shares = processes.gather_objects((store.outputs, store.runtimes))
+            process_outputs = processes.gather_objects((store.outputs, store.runtimes))
             if processes.is_main:
                 store.read_outputs(set(self.keys[stage]))
-                for outputs, runtimes in shares:
+                for outputs, runtimes in process_outputs:
                     store.add_outputs(outputs, "; ".join(sorted(runtimes)))
