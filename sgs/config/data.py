@@ -1,5 +1,6 @@
 """The keys that choose and read records."""
 
+import operator
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -61,4 +62,5 @@ class DataConfig(Section):
     limit: Count | None = None
     dataset_division: Count | None = None
     check_labels: bool = True
-    perturb: Perturbation | None = None
+    # Omitted from exports when None, so that it is not in the hash of an unperturbed run.
+    perturb: Annotated[Perturbation | None, Field(exclude_if=operator.not_)] = None

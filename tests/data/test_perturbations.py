@@ -137,3 +137,4 @@ def test_a_config_is_exported_in_canonical_form():
     config = parse_config(EvalConfig, {}, ["perturb=Crop:.50"])
     exported = config.model_dump(mode="json")
     assert exported["perturb"] == "crop:0.5" and parse_config(EvalConfig, exported) == config
+    assert "perturb" not in EvalConfig().model_dump()
