@@ -38,7 +38,7 @@ def compare_captioners(
     network = hub.load_pretrained_model(hf.BlipForConditionalGeneration, model).to(runtime.device)
     processor = hub.load_pretrained(hf.BlipProcessor, model)
 
-    def loop(crops: list[Image]) -> list[str]:
+    def caption_sequentially(crops: list[Image]) -> list[str]:
         texts = []
         for crop in crops:
             inputs = processor(images=crop.resize(CROP_SIZE), return_tensors="pt")
@@ -46,22 +46,23 @@ def compare_captioners(
             texts.append(processor.decode(output[0], skip_special_tokens=True).strip())
         return texts
 
-    ways = {
-        "loop": loop,
+    captioners = {
+        "loop": caption_sequentially,
         "fp32": Captioner(model, runtime, tokens, dtype=torch.float32),
         "bfloat16": Captioner(model, runtime, tokens, dtype=torch.bfloat16),
     }
     seconds, captions = defaultdict(list), {}
-    for _ in range(rounds):  # In turn, so that a busy machine slows them all alike.
-        for name, way in ways.items():
+    for _ in range(rounds):  # Interleaved, so that other load affects every captioner equally.
+        for name, captioner in captioners.items():
             start = time.perf_counter()
-            captions[name] = way(crops)
+            captions[name] = captioner(crops)
             seconds[name].append(time.perf_counter() - start)
-    for name in ways:
-        same = sum(a == b for a, b in zip(captions[name], captions["loop"], strict=True))
+    for name in captioners:
+        equal_count = sum(a == b for a, b in zip(captions[name], captions["loop"], strict=True))
         print(
             f"{name:9}{2000 * min(seconds[name]) / len(crops):7.0f} ms a pair"
-            f"{min(seconds['loop']) / min(seconds[name]):6.2f}×  {same}/{len(crops)} same captions"
+            f"{min(seconds['loop']) / min(seconds[name]):6.2f}×  "
+            f"{equal_count}/{len(crops)} same captions"
         )
     print(f"The loop gave {len(set(captions['loop']))} distinct captions.")
 

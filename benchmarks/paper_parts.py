@@ -38,7 +38,7 @@ def build_scene_pipeline(scene: dict[str, Any]) -> Pipeline:
     return build_pipeline(parse_config(EvalConfig, values))
 
 
-def select_first_images(path: Path, subjects: int | None) -> list[Record]:
+def select_first_records(path: Path, subjects: int | None) -> list[Record]:
     """Return every row of the first `subjects` ids."""
     records = read_records(DataConfig(val_file=[path]))
     ids = list(dict.fromkeys(record.id for record in records))[:subjects]
@@ -64,7 +64,7 @@ def configure_scorers(names: list[str]) -> dict[str, Any]:
     return {name: {**SCORERS[name][0], "needs_subject": False} for name in names}
 
 
-def compute_auc_interval(evaluation: Evaluation, scores: Any) -> str:
+def format_auc_interval(evaluation: Evaluation, scores: Any) -> str:
     """Return the AUC, with a 95% interval from resampling subjects."""
     fake, ids = evaluation.row_metrics["scene"].fake, np.array(evaluation.columns["id"])
     groups = [np.flatnonzero(ids == subject) for subject in np.unique(ids)]
@@ -76,31 +76,33 @@ def compute_auc_interval(evaluation: Evaluation, scores: Any) -> str:
     return f"{compute_auc(scores, fake):.1f} ({low:.0f}–{high:.0f})"
 
 
-def print_scorer(name: str, swaps: Evaluation, scores: Any, flags: Any, news_flags: Any) -> None:
-    fake = swaps.labels.fake
+def print_scorer_row(
+    name: str, swaps: Evaluation, scores: Any, flags: Any, news_flags: Any
+) -> None:
+    fake = swaps.row_metrics["scene"].fake
     print(
-        f"| {name} | {compute_auc_interval(swaps, scores)} | {100 * flags[fake].mean():.1f} | "
+        f"| {name} | {format_auc_interval(swaps, scores)} | {100 * flags[fake].mean():.1f} | "
         f"{100 * flags[~fake].mean():.1f} | {news_flags.sum()} of {len(news_flags)} |"
     )
 
 
 def measure_scorers(args: argparse.Namespace) -> None:
-    sets = {
-        args.swaps: select_first_images(args.swaps, args.subjects),
-        args.news: select_first_images(args.news, None),
+    records_by_path = {
+        args.swaps: select_first_records(args.swaps, args.subjects),
+        args.news: select_first_records(args.news, None),
     }
     print("| Scorer | AUC | Recall | Alarms on the originals | Alarms on news |")
     if "head" in args.only:
         swaps, news = (
             evaluate_records(records, build_scene_pipeline({}), args.out)
-            for records in sets.values()
+            for records in records_by_path.values()
         )
-        found = swaps.row_metrics["scene"]
-        print_scorer("head", swaps, found.scores, found.flags, news.row_metrics["scene"].flags)
+        on_swaps, on_news = swaps.row_metrics["scene"], news.row_metrics["scene"]
+        print_scorer_row("head", swaps, on_swaps.scores, on_swaps.flags, on_news.flags)
     if not (names := [name for name in args.only if name != "head"]):
         return
     runs = []
-    for path, records in sets.items():
+    for path, records in records_by_path.items():
         masks = save_masks(records, path.parents[2], args.out / path.parents[2].name)
         scene = {"head": False, "segmenter": masks, "scorers": configure_scorers(names)}
         runs.append(evaluate_records(records, build_scene_pipeline(scene), args.out))
@@ -110,13 +112,13 @@ def measure_scorers(args: argparse.Namespace) -> None:
         threshold = (
             np.median(cue[runs[0].row_metrics["scene"].fake]) if threshold is None else threshold
         )
-        print_scorer(name, runs[0], cue, cue > threshold, news_cue > threshold)
+        print_scorer_row(name, runs[0], cue, cue > threshold, news_cue > threshold)
 
 
 def measure_segmenters(args: argparse.Namespace) -> None:
     photos = read_coco(args.outlined)
     outlined = [Record(n, str(photo.path), str(photo.path)) for n, photo in enumerate(photos)]
-    swaps = select_first_images(args.swaps, args.subjects)
+    swaps = select_first_records(args.swaps, args.subjects)
     print("| Segmenter | Mask IoU | The head's AUC on its masks |")
     for name in SEGMENTERS:
         run = evaluate_records(outlined, build_scene_pipeline({"segmenter": name}), args.out)
@@ -124,16 +126,16 @@ def measure_segmenters(args: argparse.Namespace) -> None:
         for photo, row, subject in zip(photos, run.generate_rows(), run.subjects, strict=True):
             size = row["width"], row["height"]
             truth, mask = photo.draw_people_mask(size), unpack_mask(subject)
-            found = np.zeros_like(truth) if mask is None else resize_mask(mask, size)
-            overlaps.append((found & truth).sum() / (found | truth).sum())
+            predicted = np.zeros_like(truth) if mask is None else resize_mask(mask, size)
+            overlaps.append((predicted & truth).sum() / (predicted | truth).sum())
         run = evaluate_records(swaps, build_scene_pipeline({"segmenter": name}), args.out)
-        auc = compute_auc_interval(run, run.row_metrics["scene"].scores)
+        auc = format_auc_interval(run, run.row_metrics["scene"].scores)
         print(f"| {name} | {np.mean(overlaps):.2f} | {auc} |")
 
 
 def measure_speed(args: argparse.Namespace) -> None:
-    """Time each stage on its own, in turn on the same batches, and keep its quickest batch."""
-    photos = {record.image: record for record in select_first_images(args.swaps, args.subjects)}
+    """Print each stage's time per sample in its fastest batch. All stages get the same batches."""
+    photos = {record.image: record for record in select_first_records(args.swaps, args.subjects)}
     times = defaultdict(list)
 
     def time_model(name: str, model: Any, batch: Any) -> Any:
@@ -158,9 +160,7 @@ def measure_speed(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    tables = {
-        table.__name__: table for table in (measure_scorers, measure_segmenters, measure_speed)
-    }
+    tables = {"scorers": measure_scorers, "segmenters": measure_segmenters, "speed": measure_speed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("--swaps", type=Path, required=True, help="scene swaps, in DGM4's layout")

@@ -1,4 +1,4 @@
-"""The one error that commands print without a traceback, and helpers for its messages."""
+"""InputError, which commands print without a traceback, and helpers that build its messages."""
 
 import difflib
 from collections import Counter
@@ -26,32 +26,32 @@ def collect_errors(problems: list[str]) -> Iterator[None]:
 
 
 def raise_problems(problems: Sequence[str]) -> None:
-    """Report all of `problems` together, if there are any."""
+    """Raise one InputError that lists `problems`, unless `problems` is empty."""
     if len(problems) == 1:
         raise InputError(problems[0])
     if problems:
         lines = [f"- {problem}" for problem in problems[:MAX_PROBLEMS_SHOWN]]
-        if hidden := len(problems) - len(lines):
-            lines.append(f"... and {hidden:,} more")
+        if hidden_count := len(problems) - len(lines):
+            lines.append(f"... and {hidden_count:,} more")
         error = InputError("\n".join([f"{len(problems):,} problems:", *lines]))
         error.problems = problems
         raise error
 
 
 def find_close_name(name: str, known: Iterable[str]) -> str | None:
-    """Return the known name of which `name` is a misspelling, or else the last word."""
+    """Return the `known` name that `name` misspells, or the only one that ends in `_name`."""
     name, names = name.lower(), {other.lower(): other for other in sorted(known)}
     for other in difflib.get_close_matches(name, names, cutoff=MIN_TYPO_RATIO):
         removed, added = Counter(name) - Counter(other), Counter(other) - Counter(name)
         is_typo = removed.total() <= 1 and added.total() <= 1
         if is_typo or difflib.SequenceMatcher(None, name, other).ratio() >= MIN_CLOSE_RATIO:
             return names[other]
-    longer = [names[other] for other in names if other.endswith(f"_{name}")]
-    return longer[0] if len(longer) == 1 else None
+    suffix_matches = [names[other] for other in names if other.endswith(f"_{name}")]
+    return suffix_matches[0] if len(suffix_matches) == 1 else None
 
 
 def suggest_name(name: str, known: Iterable[str]) -> str:
-    """Return a sentence that suggests a close known name, or else lists them."""
+    """Return a sentence that suggests the `known` name closest to `name`, or lists them all."""
     names = sorted(known)
     match = find_close_name(name, names)
     return f"Did you mean {match!r}?" if match else f"Choose from: {', '.join(names)}."

@@ -1,4 +1,4 @@
-"""Keep users' text as text wherever it is shown."""
+"""Escape users' text for terminals and spreadsheets."""
 
 import re
 
@@ -13,5 +13,5 @@ def escape_controls(text: str, *, keep_lines: bool = False) -> str:
 
 
 def escape_csv_cell(text: str) -> str:
-    """Stop a spreadsheet from reading the text as a formula."""
+    """Prefix `text` with an apostrophe if a spreadsheet would read it as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

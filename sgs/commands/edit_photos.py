@@ -25,6 +25,6 @@ def run(args: argparse.Namespace) -> int:
     if args.seed < 0:
         raise InputError("--seed cannot be negative.")
     photos = read_coco(args.photos, args.images, args.captions)
-    for split, rows in write_local_edits(photos, args.out, args.seed).items():
-        print(f"{args.out / split}.json: {rows:,} rows")
+    for split, row_count in write_local_edits(photos, args.out, args.seed).items():
+        print(f"{args.out / split}.json: {row_count:,} rows")
     return 0

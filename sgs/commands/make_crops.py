@@ -1,4 +1,4 @@
-"""Cut photos into OUT_DIR/fg/ID.png and OUT_DIR/bg/ID.png, and keep OUT_DIR/masks/ID.png."""
+"""Cut photos into OUT_DIR/fg/ID.png and OUT_DIR/bg/ID.png, and save OUT_DIR/masks/ID.png."""
 
 import argparse
 import sys
@@ -79,20 +79,19 @@ def run(args: argparse.Namespace) -> int:
     writer = CropWriter(
         args.out_dir, segmenter, args.close, args.dilate, args.overwrite, args.device
     )
-    writer.run(sources.records)
+    writer.write_crops(sources.records)
     lines = [f"{writer.written_count:,} pairs written to {args.out_dir} by `{segmenter.type}`."]
     if writer.no_subject_count:
         lines.append(f"{writer.no_subject_count:,} had no subject, and took the centre square.")
-    if kept := len(sources.records) - writer.written_count - len(writer.failed):
-        lines.append(f"{kept:,} were there already; --overwrite replaces them.")
-    if failed := len(writer.failed) + len(sources.problems):
-        lines.append(f"{failed:,} records could not be used.")
+    if existing_count := len(sources.records) - writer.written_count - len(writer.failed_names):
+        lines.append(f"{existing_count:,} were there already; --overwrite replaces them.")
+    if failed_count := len(writer.failed_names) + len(sources.problems):
+        lines.append(f"{failed_count:,} records could not be used.")
     print(escape_controls(" ".join(lines)))
-    return 1 if failed else 0
+    return 1 if failed_count else 0
 
 
 def _resolve_segmenter(args: argparse.Namespace) -> Plugin:
-
     scene = (load_config(EvalConfig, args.config).sgs if args.config else None) or SgsConfig()
     kind = args.segmenter or ("yolo" if str(args.model).endswith(".pt") else scene.segmenter.type)
     values = scene.segmenter.model_dump() if kind == scene.segmenter.type else {"type": kind}
@@ -100,7 +99,7 @@ def _resolve_segmenter(args: argparse.Namespace) -> Plugin:
         values |= scene.head.model_dump()
     flags = {name: getattr(args, name) for name in SEGMENTER_FLAGS}
     if kind in ("head", "centre", "precomputed"):
-        # The released script's command lines carry these, and should still run.
+        # The released script's command lines pass these flags, and must still run.
         for name in ("imgsz", "conf"):
             if flags.pop(name) is not None:
                 print(f"--{name} has no effect: `{kind}` uses no detector.", file=sys.stderr)
@@ -110,7 +109,7 @@ def _resolve_segmenter(args: argparse.Namespace) -> Plugin:
 
 @dataclass(frozen=True)
 class CropSources:
-    """The usable records by file stem, and what is wrong with the others."""
+    """The usable records by file stem, and the error messages of the other records."""
 
     records: dict[str, Record]
     problems: list[str]
@@ -123,15 +122,15 @@ class CropSources:
         if dataset == "dgm4plus" and (origin_file := find_origin_file(data)):
             rows += select_new_origin_rows(read_table(origin_file, ["image"]), rows)
         located, problems = [], []
-        for position, (where, row) in enumerate(rows):
+        for index, (location, row) in enumerate(rows):
             # Labels are not validated, since crops do not use them.
-            bare = {key: row.get(key) for key in ("id", "image")} if isinstance(row, dict) else row
+            keys = {key: row.get(key) for key in ("id", "image")} if isinstance(row, dict) else row
             try:
                 located.append(
-                    (where, parse_record(bare, position, f"{root.absolute()}/", dataset))
+                    (location, parse_record(keys, index, f"{root.absolute()}/", dataset))
                 )
             except InputError as error:
-                problems.append(f"{data}, {where}: {error}")
+                problems.append(f"{data}, {location}: {error}")
         if not located:
             raise InputError(problems[0] if problems else f"{data} has no records.")
         records = [record for _, record in located]
@@ -156,71 +155,80 @@ class CropWriter:
     device: str = "auto"
     written_count: int = 0
     no_subject_count: int = 0
-    failed: list[str] = field(default_factory=list)
+    failed_names: list[str] = field(default_factory=list)
 
-    def run(self, records: dict[str, Record]) -> None:
-        """Write the files missing from `out_dir`. Records with one photo share its segmentation."""
+    def write_crops(self, records: dict[str, Record]) -> None:
+        """Write the crops that `out_dir` lacks. Records with the same image share one mask."""
         manifest = self.out_dir / MANIFEST
-        listed = read_manifest(manifest) if manifest.exists() else {}
+        stored_entries = read_manifest(manifest) if manifest.exists() else {}
         entries = dict(
             zip(records, map_files(create_manifest_entry, list(records.values())), strict=True)
         )
-        todo = {
+        pending = {
             name: records[name]
             for name in records
-            if self._needs_writing(name, entries[name], listed)
+            if self._needs_writing(name, entries[name], stored_entries)
         }
-        if not todo:
+        if not pending:
             return
         from sgs.runtime.device import Runtime
 
         segmenter = self.segmenter.build(Runtime.select(self.device))
-        # Delete stale files before updating the manifest, so that a kill cannot mismatch them.
-        for name in todo:
-            if name in listed and not listed[name].matches(entries[name]):
+        # Stale files are deleted first, so that the manifest is valid if the process is killed.
+        for name in pending:
+            if name in stored_entries and not stored_entries[name].matches(entries[name]):
                 for path in self._get_paths(name):
                     path.unlink(missing_ok=True)
-        write_manifest(manifest, listed | entries)
+        write_manifest(manifest, stored_entries | entries)
         groups: dict[str, list[str]] = {}
-        for name, record in todo.items():
+        for name, record in pending.items():
             groups.setdefault(
                 name if isinstance(segmenter, Precomputed) else record.image, []
             ).append(name)
-        with show_progress_bar("Cropping", len(todo)) as advance, ThreadPoolExecutor() as pool:
-            for batch in self._decode_batches(list(groups.values()), todo, advance):
+        with (
+            show_progress_bar("Cropping", len(pending)) as advance_progress,
+            ThreadPoolExecutor() as pool,
+        ):
+            for batch in self._decode_batches(list(groups.values()), pending, advance_progress):
                 names, images = zip(*batch, strict=True)
-                masks = self._segment_images(segmenter, [todo[group[0]] for group in names], images)
+                masks = self._segment_images(
+                    segmenter, [pending[group[0]] for group in names], images
+                )
                 list(pool.map(self._save_crops, names, images, masks))
                 for group, mask in zip(names, masks, strict=True):
                     self.written_count += len(group)
                     self.no_subject_count += len(group) * (mask is None)
-                    advance(len(group))
+                    advance_progress(len(group))
 
     def _needs_writing(
-        self, name: str, entry: ManifestEntry, listed: dict[str, ManifestEntry]
+        self, name: str, entry: ManifestEntry, stored_entries: dict[str, ManifestEntry]
     ) -> bool:
         if self.overwrite:
             return True
-        present = [path.exists() for path in self._get_paths(name)[:2]]
-        if any(present) and not listed.get(name, entry).matches(entry):
+        exists = [path.exists() for path in self._get_paths(name)[:2]]
+        if any(exists) and not stored_entries.get(name, entry).matches(entry):
             raise InputError(
-                f"{self._get_paths(name)[0]} was cut from another image ({listed[name].image}) "
-                f"than this {entry.image}. Choose another --out_dir, or pass --overwrite."
+                f"{self._get_paths(name)[0]} was cut from another image "
+                f"({stored_entries[name].image}) than this {entry.image}. Choose another "
+                "--out_dir, or pass --overwrite."
             )
-        return not all(present)
+        return not all(exists)
 
     def _decode_batches(
-        self, groups: list[list[str]], records: dict[str, Record], advance: Callable[[int], None]
+        self,
+        groups: list[list[str]],
+        records: dict[str, Record],
+        advance_progress: Callable[[int], None],
     ) -> Iterator[list[tuple[list[str], Image.Image]]]:
-        for part in batched(groups, BATCH_SIZE):
+        for batch_groups in batched(groups, BATCH_SIZE):
             batch = []
-            for names in part:
+            for names in batch_groups:
                 try:
                     batch.append((names, decode_record_image(records[names[0]]).image))
                 except InputError as error:
-                    self.failed += names
+                    self.failed_names += names
                     print(escape_controls(f"id {records[names[0]].id}: {error}"), file=sys.stderr)
-                    advance(len(names))
+                    advance_progress(len(names))
             if batch:
                 yield batch
 
@@ -231,26 +239,26 @@ class CropWriter:
         images: Sequence[Image.Image],
     ) -> list[Mask | None]:
         if isinstance(segmenter, Precomputed):
-            found = list(map(segmenter.read_mask, records, images))
+            masks = list(map(segmenter.read_mask, records, images))
         else:
             import torch
 
             from sgs.runtime.device import enforce_ieee_float32
 
             with torch.no_grad(), enforce_ieee_float32():
-                found = segmenter([image.copy() for image in images])
-        return validate_masks(self.segmenter.key, found, len(images))
+                masks = segmenter([image.copy() for image in images])
+        return validate_masks(self.segmenter.key, masks, len(images))
 
     def _save_crops(self, names: list[str], image: Image.Image, mask: Mask | None) -> None:
         if mask is not None:
             mask = resize_mask(mask, image.size)
         fg, bg = cut_crops(image, mask, self.close, self.dilate)
-        stencil = Image.new("1", image.size) if mask is None else Image.fromarray(mask)
+        mask_image = Image.new("1", image.size) if mask is None else Image.fromarray(mask)
         for name in names:
-            # The foreground comes last: with it, the record counts as done.
-            for path, picture in zip(self._get_paths(name)[::-1], (stencil, bg, fg), strict=True):
+            # The foreground is written last, because its existence marks the record as complete.
+            for path, crop in zip(self._get_paths(name)[::-1], (mask_image, bg, fg), strict=True):
                 with write_atomically(path) as partial:
-                    picture.save(partial, compress_level=1)
+                    crop.save(partial, compress_level=1)
 
     def _get_paths(self, name: str) -> list[Path]:
         return [self.out_dir / directory / f"{name}.png" for directory in DIRECTORIES]

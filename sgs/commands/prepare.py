@@ -1,4 +1,4 @@
-"""Get a machine ready for offline work: cache a config's models, and fetch and unpack DGM4."""
+"""Prepare a machine for offline work: cache a config's models, and fetch and unpack DGM4."""
 
 import argparse
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Standard streams that survive their reader's exit."""
+"""A wrapper for stdout and stderr that handles BrokenPipeError."""
 
 import os
 from typing import Any, TextIO

@@ -6,7 +6,8 @@ from pathlib import Path
 from sgs.base.errors import InputError
 from sgs.commands import options
 
-SWITCH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
+BOOLEAN_VALUES = {"true": True, "1": True, "yes": True}
+BOOLEAN_VALUES |= {"false": False, "0": False, "no": False, "": False}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,9 +40,9 @@ def run(args: argparse.Namespace) -> int:
     from sgs.config import load_config
     from sgs.training.config import TrainConfig
 
-    if "=" in args.resume:  # A bare --resume took the override that follows it for its value.
+    if "=" in args.resume:  # argparse read the override after a bare --resume as its value.
         args.overrides, args.resume = [args.resume, *args.overrides], "true"
-    if (resume := SWITCH.get(args.resume.lower())) is None:
+    if (resume := BOOLEAN_VALUES.get(args.resume.lower())) is None:
         raise InputError(f"--resume is true or false, not {args.resume!r}.")
     flags = {name: getattr(args, name) for name in ("seed", "token_momentum", "model_save_epoch")}
     flags |= options.get_model_flags(args)

@@ -1,4 +1,4 @@
-"""The paper's Tables 1 to 5 for a run.
+"""Build the paper's Tables 1 to 5 for a run.
 
 As in the paper, a row's figures are taken over the scene mismatches alone, so its accuracy is its
 recall. Pristine photos, where there are any, give its AUC and false alarms.
@@ -28,11 +28,11 @@ from sgs.evaluation.results.run_directory import RunDirectory
 from sgs.fusion.fuse import fuse_outputs
 from sgs.fusion.outputs import BoolArray, Float64Array
 from sgs.report.paper_forms import (
-    ACC_F1,
+    ACC_F1_COLUMN,
     BASELINES,
     HAMMER_COLUMNS,
     PUBLISHED_HAMMER,
-    TWO_CLASS,
+    TWO_CLASS_COLUMNS,
     Figures,
 )
 from sgs.report.terminal import create_console
@@ -43,24 +43,21 @@ VERSION = 1
 @dataclass(frozen=True)
 class PaperTable:
     title: str
-    columns: tuple[tuple[str, str], ...]  # Each one's heading, and the format of its cells.
+    columns: tuple[tuple[str, str], ...]  # Each column's heading, and the format of its cells.
     rows: dict[str, Figures]
     published: Mapping[str, Figures]
 
 
-class _Rows:
-    """The run's scene mismatches and pristine photos."""
+class _PaperRows:
+    """Row masks of the run's scene mismatches and pristine photos."""
 
     def __init__(self, evaluation: Evaluation) -> None:
-        labels, is_in_metrics = (
-            evaluation.row_metrics[evaluation.final_system],
-            evaluation.is_in_metrics,
-        )
+        labels = evaluation.row_metrics[evaluation.final_system]
+        is_in_metrics = evaluation.is_in_metrics
         self.evaluation = evaluation
         self.scene, self.pristine = is_in_metrics & labels.scene, is_in_metrics & ~labels.fake
-        self.dgm4plus = {r.dataset for r in compress(evaluation.records, self.scene)} == {
-            "dgm4plus"
-        }
+        datasets = {record.dataset for record in compress(evaluation.records, self.scene)}
+        self.is_dgm4plus = datasets == {"dgm4plus"}
 
     def build_table(
         self,
@@ -69,25 +66,25 @@ class _Rows:
         rows: dict[str, Figures],
         published: Mapping[str, Figures],
     ) -> PaperTable:
-        columns += TWO_CLASS if self.pristine.any() else ()
-        return PaperTable(title, columns, rows, published if self.dgm4plus else {})
+        columns += TWO_CLASS_COLUMNS if self.pristine.any() else ()
+        return PaperTable(title, columns, rows, published if self.is_dgm4plus else {})
 
     def compute_detection_metrics(self, scores: ScoreArray, flags: BoolArray) -> Figures:
-        both, recall = self.scene | self.pristine, float(flags[self.scene].mean())
+        is_compared, recall = self.scene | self.pristine, float(flags[self.scene].mean())
         return {
             "n": int(self.scene.sum()),
             "flagged": 100 * recall,
             "acc": recall,
             "f1": 2 * recall / (1 + recall),
-            "auc": compute_auc(scores[both], self.scene[both]),
+            "auc": compute_auc(scores[is_compared], self.scene[is_compared]),
             "false_alarms": compute_mean_percent(flags[self.pristine]),
-            "abstained": compute_mean_percent(np.isnan(scores[both])),
+            "abstained": compute_mean_percent(np.isnan(scores[is_compared])),
         }
 
 
 def build_paper_tables(evaluation: Evaluation, inference: Inference) -> list[PaperTable]:
-    """Return Tables 1 to 5 and one for the run's scene score, or none without scene mismatches."""
-    rows = _Rows(evaluation)
+    """Return Tables 1 to 5 and a table of the scene score; [] if no row is a scene mismatch."""
+    rows = _PaperRows(evaluation)
     if not rows.scene.any():
         return []
     tables = [
@@ -102,23 +99,25 @@ def build_paper_tables(evaluation: Evaluation, inference: Inference) -> list[Pap
     if (scene := evaluation.row_metrics.get("scene")) and (setting := inference.pipeline.fusion):
         name = " + ".join(setting.get_weights()) or "no weighted cue"
         figures = {name: rows.compute_detection_metrics(scene.scores, scene.flags)}
-        columns = (("% flagged", "{flagged:.1f}"), ACC_F1)
+        columns = (("% flagged", "{flagged:.1f}"), ACC_F1_COLUMN)
         tables.append(rows.build_table("Beside them: this run's scene score", columns, figures, {}))
     return tables
 
 
-def _build_scorer_rows(rows: _Rows, pipeline: Pipeline, kind: str) -> Iterator[tuple[str, Figures]]:
+def _build_scorer_rows(
+    rows: _PaperRows, pipeline: Pipeline, kind: str
+) -> Iterator[tuple[str, Figures]]:
     evaluation, baseline = rows.evaluation, BASELINES[kind]
     for stage in pipeline.scorers:
         if not isinstance(stage, ScorerStage) or stage.plugin.type != kind:
             continue
         details = evaluation.columns.get(f"{stage.label}_{baseline.detail}")
         values = np.array(details or [None] * len(rows.scene), dtype=float)
-        known = values[rows.scene & ~np.isnan(values)]
-        spread = _compute_statistics(known) if len(known) else {}
-        flags = baseline.flags(values, spread.get("median", np.inf))
+        mismatch_values = values[rows.scene & ~np.isnan(values)]
+        statistics = _compute_statistics(mismatch_values) if len(mismatch_values) else {}
+        flags = baseline.compute_flags(values, statistics.get("median", np.inf))
         figures = rows.compute_detection_metrics(evaluation.cues[stage.label], flags)
-        yield f"{stage.label}: {' + '.join(stage.plugin.models)}", {**spread, **figures}
+        yield f"{stage.label}: {' + '.join(stage.plugin.models)}", {**statistics, **figures}
 
 
 def _compute_statistics(values: Float64Array) -> dict[str, float]:
@@ -129,9 +128,9 @@ def _compute_statistics(values: Float64Array) -> dict[str, float]:
     }
 
 
-def _build_detector_rows(rows: _Rows, inference: Inference) -> Iterator[tuple[str, Figures]]:
+def _build_detector_rows(rows: _PaperRows, inference: Inference) -> Iterator[tuple[str, Figures]]:
     evaluation = rows.evaluation
-    # The original takes an unannotated box for "no box", and counts the tokenizer's words.
+    # The original reads an unannotated box as "no box", and counts the tokenizer's words.
     items = [
         replace(
             item,
@@ -143,20 +142,23 @@ def _build_detector_rows(rows: _Rows, inference: Inference) -> Iterator[tuple[st
         for r in [item.record]
     ]
     labels, outputs = replace(inference, items=items).labels, inference.outputs
-    base, setting = evaluation.provenance.detector, inference.pipeline.fusion
-    alone = outputs.base if "hammer" in evaluation.row_metrics else None
+    detector_name, setting = evaluation.provenance.detector, inference.pipeline.fusion
+    detector_detections = outputs.base if "hammer" in evaluation.row_metrics else None
     fused = fuse_outputs(outputs, setting).detections if setting and outputs.base else None
-    for name, found in ((str(base), alone), (f"{base} + SGS", fused)):
-        if found:
-            metrics = compute_metrics(compute_row_metrics(found, labels).select(rows.scene))
-            detection = rows.compute_detection_metrics(found.ranking_scores, found.flags)
+    for name, detections in (
+        (str(detector_name), detector_detections),
+        (f"{detector_name} + SGS", fused),
+    ):
+        if detections:
+            metrics = compute_metrics(compute_row_metrics(detections, labels).select(rows.scene))
+            detection = rows.compute_detection_metrics(detections.ranking_scores, detections.flags)
             yield name, {**{key: metrics[key] for key in PUBLISHED_HAMMER}, **detection}
 
 
 def write_tables(evaluation: Evaluation, inference: Inference, directory: RunDirectory) -> None:
     """Print the tables, and save them as text and as JSON."""
     tables = build_paper_tables(evaluation, inference)
-    notes = _build_notes(_Rows(evaluation), tables)
+    notes = _build_notes(_PaperRows(evaluation), tables)
     # Wide enough that no figure is ever wrapped or truncated.
     output = create_console()
     output.width = 1000
@@ -166,34 +168,35 @@ def write_tables(evaluation: Evaluation, inference: Inference, directory: RunDir
     text = "\n".join(
         [*map(str.rstrip, Text.from_ansi(captured.get()).plain.splitlines()), *notes, ""]
     )
-    saved = [{"title": t.title, "rows": t.rows, "published": t.published} for t in tables]
-    document = {"version": VERSION, "tables": saved, "notes": notes}
+    table_values = [{"title": t.title, "rows": t.rows, "published": t.published} for t in tables]
+    document = {"version": VERSION, "tables": table_values, "notes": notes}
     write_text(directory.get_path("paper", ".json"), json.dumps(document, indent=2) + "\n")
     write_text(directory.get_path("paper", ".txt"), text)
     print(f"\n{text}")
 
 
 def _render_table(table: PaperTable) -> Table:
-    drawn = Table("Method", box=box.SIMPLE_HEAD)
+    rich_table = Table("Method", box=box.SIMPLE_HEAD)
     for heading, _ in table.columns:
-        drawn.add_column(heading, justify="right")
+        rich_table.add_column(heading, justify="right")
     published = {f"Published: {name}": figures for name, figures in table.published.items()}
     for name, figures in {**(table.rows or {"Not in this run": {}}), **published}.items():
-        drawn.add_row(
-            escape_controls(name), *(_format_cell(form, figures) for _, form in table.columns)
+        rich_table.add_row(
+            escape_controls(name),
+            *(_format_cell(cell_format, figures) for _, cell_format in table.columns),
         )
-    return drawn
+    return rich_table
 
 
-def _format_cell(form: str, figures: Figures) -> str:
-    def fill(field: re.Match[str]) -> str:
+def _format_cell(cell_format: str, figures: Figures) -> str:
+    def format_field(field: re.Match[str]) -> str:
         value = figures.get(field[1])
         return "–" if value is None else format(value, field[2])
 
-    return re.sub(r"\{(\w+):(.*?)\}", fill, form)
+    return re.sub(r"\{(\w+):(.*?)\}", format_field, cell_format)
 
 
-def _build_notes(rows: _Rows, tables: list[PaperTable]) -> list[str]:
+def _build_notes(rows: _PaperRows, tables: list[PaperTable]) -> list[str]:
     if not tables:
         return ["The paper's tables need scene mismatches, and this data has none."]
     notes = [f"Figures are over the {rows.scene.sum():,} scene mismatches, so Acc is recall."]
@@ -210,7 +213,7 @@ def _build_notes(rows: _Rows, tables: list[PaperTable]) -> list[str]:
         for name, figures in table.rows.items()
         if (share := figures["abstained"])
     ]
-    if rows.dgm4plus:
+    if rows.is_dgm4plus:
         notes.append(
             "Table 5 takes DGM4+'s unannotated boxes for empty ones, so its IoU is the share of "
             "rows with no box predicted. The published rows cover 4,632 images, with prompts that "

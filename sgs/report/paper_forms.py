@@ -8,20 +8,18 @@ from sgs.scoring.crop_caption import THRESHOLD
 
 Figures = dict[str, float | None]
 
-TWO_CLASS = (("AUC", "{auc:.1f}"), ("% false alarms", "{false_alarms:.1f}"))
-ACC_F1 = ("Acc / F1", "{acc:.3f} / {f1:.3f}")
-SPREAD = "{mean:.3f} ± {sd:.3f}"
+TWO_CLASS_COLUMNS = (("AUC", "{auc:.1f}"), ("% false alarms", "{false_alarms:.1f}"))
+ACC_F1_COLUMN = ("Acc / F1", "{acc:.3f} / {f1:.3f}")
+MEAN_SD_FORMAT = "{mean:.3f} ± {sd:.3f}"
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """How one table reads its scorers: the `detail` that it describes, and the paper's rule."""
+    """One of Tables 1 to 4: the scorer's `detail` that it summarizes, and its decision rule."""
 
     title: str
     detail: str
-    flags: Callable[
-        [Float64Array, float], BoolArray
-    ]  # From the values, and the mismatches' median.
+    compute_flags: Callable[[Float64Array, float], BoolArray]  # (values, mismatches' median)
     columns: tuple[tuple[str, str], ...]
     published: Mapping[str, Figures]
 
@@ -33,10 +31,10 @@ BASELINES = {
         lambda values, _: values < THRESHOLD,
         (
             ("N", "{n:,}"),
-            ("sts01", SPREAD),
+            ("sts01", MEAN_SD_FORMAT),
             ("Median", "{median:.3f}"),
             ("% Mismatch", "{flagged:.1f}"),
-            ACC_F1,
+            ACC_F1_COLUMN,
         ),
         {
             "BLIP-base + MiniLM": {
@@ -54,7 +52,7 @@ BASELINES = {
         "Table 2. Vision–language encoders: inconsistent if Δ < 0",
         "gap",
         lambda values, _: values < 0,
-        (("Δ", SPREAD), ("% Δ < 0", "{flagged:.1f}"), ACC_F1),
+        (("Δ", MEAN_SD_FORMAT), ("% Δ < 0", "{flagged:.1f}"), ACC_F1_COLUMN),
         {
             "OpenCLIP ViT-B/32": {
                 "mean": -0.046,
@@ -76,7 +74,7 @@ BASELINES = {
         "Table 3. Vision-only distance: inconsistent above the mismatches' median",
         "distance",
         lambda values, median: values > median,
-        (("Distance", SPREAD), ACC_F1),
+        (("Distance", MEAN_SD_FORMAT), ACC_F1_COLUMN),
         {"DINOv2 ViT-B/14": {"mean": 1.244, "sd": 0.03, "acc": 0.5, "f1": 0.667}},
     ),
     "yes_no": Baseline(

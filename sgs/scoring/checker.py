@@ -28,12 +28,12 @@ from sgs.scoring.networks.sentences import SentenceSimilarity
 
 COLUMNS = ("id", "fg_path", "bg_path", "fg_text", "bg_text", "sts01", "label")
 DTYPES = {"fp32": torch.float32, "bfloat16": torch.bfloat16, "fp16": torch.float16}
-CPU_PAIRS, GPU_PAIRS = 8, 32
+CPU_BATCH_SIZE, GPU_BATCH_SIZE = 8, 32
 
 
 @dataclass(frozen=True)
 class CaptionSettings:
-    """All that a crop's caption depends on."""
+    """The settings that determine a crop's caption."""
 
     model: str
     device: str
@@ -48,20 +48,22 @@ class CropCaption:
 
 
 class StoredCaptions:
-    """Captions by file content, kept under `directory`: only new or changed crops are captioned."""
+    """Caches captions in `directory` by the hash of each crop file."""
 
     def __init__(self, settings: CaptionSettings, files: Sequence[Path], directory: Path) -> None:
         self.runtime = Runtime.select(settings.device)
         revision = hub.get_revision(settings.model)
-        described = {**vars(settings), "revision": revision, "loader": hub.LOADER_VERSION}
+        store_settings = {**vars(settings), "revision": revision, "loader": hub.LOADER_VERSION}
         self.store = Store(
-            lambda row: CropCaption(**row), directory / hash_values(described)[:16], described
+            lambda row: CropCaption(**row),
+            directory / hash_values(store_settings)[:16],
+            store_settings,
         )
         # An unreadable file has no key. Decoding fails too, and reports the cause.
         identities = zip(files, map_files(identify_image, files), strict=True)
         self.keys = {path: identity.sha256 or "" for path, identity in identities}
         self.store.read_outputs(set(self.keys.values()))
-        self.reused = sum(key in self.store.outputs for key in self.keys.values())
+        self.reused_count = sum(key in self.store.outputs for key in self.keys.values())
         self.errors: dict[Path, str] = {}
         self.captioner = None
         if any(key and key not in self.store.outputs for key in self.keys.values()):
@@ -73,7 +75,7 @@ class StoredCaptions:
                 settings.dtype,
             )
 
-    def caption_missing(self, pairs: Sequence[CropPair]) -> None:
+    def generate_missing_captions(self, pairs: Sequence[CropPair]) -> None:
         paths = [
             path
             for pair in pairs
@@ -82,10 +84,12 @@ class StoredCaptions:
         ]
         with ThreadPoolExecutor() as pool:
             crops = dict(zip(paths, pool.map(self._decode_crop, paths), strict=True))
-        todo = {self.keys[path]: crop for path, crop in crops.items() if crop}
-        if todo and self.captioner:
-            rows = [CropCaption(text) for text in self.captioner(todo.values())]
-            self.store.add_outputs(dict(zip(todo, rows, strict=True)), self.runtime.device.type)
+        crops_by_key = {self.keys[path]: crop for path, crop in crops.items() if crop}
+        if crops_by_key and self.captioner:
+            rows = [CropCaption(text) for text in self.captioner(crops_by_key.values())]
+            self.store.add_outputs(
+                dict(zip(crops_by_key, rows, strict=True)), self.runtime.device.type
+            )
 
     def get_caption(self, path: Path | None) -> str:
         caption = self.store.outputs.get(self.keys.get(path, "")) if path else None
@@ -100,7 +104,7 @@ class StoredCaptions:
 
     def _decode_crop(self, path: Path) -> Image | None:
         try:
-            # As in the released checker, the pixels are taken as stored.
+            # As in the released checker, EXIF orientation is ignored.
             photo = decode_image(path, applies_orientation=False, background="black")
             if not self.keys[path]:
                 raise InputError(f"Cannot read the image {path}: it changed during the run.")
@@ -131,42 +135,42 @@ def check_pairs(
     """Write a row for each pair, batch by batch. Return the counts of Match, Mismatch and ERROR."""
     files = [path for pair in pairs for path in _list_files(pair)]
     captions = StoredCaptions(settings, files, out_csv.with_name(f"{out_csv.name}.captions"))
-    cosines = SentenceSimilarity(sts_model, captions.runtime.device)
-    if captions.reused:
-        print(f"Reusing the captions of {captions.reused:,} crops.", file=sys.stderr)
-    size = CPU_PAIRS if captions.runtime.device.type == "cpu" else GPU_PAIRS
+    compute_cosines = SentenceSimilarity(sts_model, captions.runtime.device)
+    if captions.reused_count:
+        print(f"Reusing the captions of {captions.reused_count:,} crops.", file=sys.stderr)
+    batch_size = CPU_BATCH_SIZE if captions.runtime.device.type == "cpu" else GPU_BATCH_SIZE
     counts: Counter[str] = Counter()
     out_csv.parent.mkdir(parents=True, exist_ok=True)
-    # Opened only now, so that a model that cannot load leaves an earlier file as it was.
+    # The models load first, so that a loading error does not truncate an existing `out_csv`.
     with (
         out_csv.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-        show_progress_bar("Checking", len(pairs)) as advance,
+        show_progress_bar("Checking", len(pairs)) as advance_progress,
         enforce_ieee_float32(),
     ):
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
-        for batch in batched(pairs, size):
-            rows = _build_rows(batch, captions, cosines, threshold)
+        for batch in batched(pairs, batch_size):
+            rows = _build_rows(batch, captions, compute_cosines, threshold)
             writer.writerows(map(escape_csv_cell, row) for row in rows)
             file.flush()
             counts.update(row[-1].partition(":")[0] for row in rows)
-            advance(len(rows))
+            advance_progress(len(rows))
     return counts
 
 
 def _build_rows(
     pairs: Sequence[CropPair],
     captions: StoredCaptions,
-    cosines: Callable[[list[str], list[str]], list[float]],
+    compute_cosines: Callable[[list[str], list[str]], list[float]],
     threshold: float,
 ) -> list[list[str]]:
-    captions.caption_missing(pairs)
+    captions.generate_missing_captions(pairs)
     fg, bg = (
         [captions.get_caption(p.fg) for p in pairs],
         [captions.get_caption(p.bg) for p in pairs],
     )
     rows = []
-    for pair, fg_text, bg_text, cosine in zip(pairs, fg, bg, cosines(fg, bg), strict=True):
+    for pair, fg_text, bg_text, cosine in zip(pairs, fg, bg, compute_cosines(fg, bg), strict=True):
         result = [
             fg_text,
             bg_text,

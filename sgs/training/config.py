@@ -1,4 +1,4 @@
-"""The keys of a training config: the original's, and ours under `training`."""
+"""The keys of a training config: the original HAMMER's keys, and the `training` section."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -10,8 +10,8 @@ from sgs.config.fields import Count, UserPath, Weight
 from sgs.detectors.hammer.small import SmallConfig
 
 Rate = Annotated[float, Field(ge=0, le=10)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Natural = Annotated[int, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+NonNegativeInt = Annotated[int, Field(ge=0)]
 
 SHARED_KEYS = {*ModelConfig.model_fields, *DataConfig.model_fields}
 LOOP_KEYS = {"device", "workers", "batch_size_val"}
@@ -23,7 +23,7 @@ class OptimizerConfig(Section):
     lr_img: Rate | None = None
     lr_text: Rate | None = None
     weight_decay: Rate = 0.02
-    momentum: Share = 0.9
+    momentum: Fraction = 0.9
 
 
 class ScheduleConfig(Section):
@@ -33,10 +33,10 @@ class ScheduleConfig(Section):
     warmup_lr: Rate = 1e-6
     warmup_epochs: Annotated[float, Field(ge=0)] = 10
     decay_epochs: Count = 30
-    decay_rate: Share = 1
+    decay_rate: Fraction = 1
     # The original's files set these two, and they have no effect there either.
     lr: Rate | None = None
-    cooldown_epochs: Natural = 0
+    cooldown_epochs: NonNegativeInt = 0
 
 
 class TrainingConfig(Section):
@@ -57,7 +57,7 @@ class TrainingConfig(Section):
 
 
 class TrainConfig(ModelConfig, DataConfig):
-    # What only `test` and `ablate` read, so that one file can serve all three.
+    # Keys that only `test` and `ablate` read are ignored, so that one file serves all three.
     ignored_keys = frozenset(
         {*EvalConfig.model_fields, "ablation"} - SHARED_KEYS - LOOP_KEYS - {"checkpoint"}
     )
@@ -74,9 +74,9 @@ class TrainConfig(ModelConfig, DataConfig):
     embed_dim: Count = 256
     temp: Annotated[float, Field(gt=0)] = 0.07
     queue_size: Count = 65536
-    momentum: Share = 0.995
-    alpha: Share = 0.4
-    label_smoothing: Share = 0.0
+    momentum: Fraction = 0.995
+    alpha: Fraction = 0.4
+    label_smoothing: Fraction = 0.0
     loss_MAC_wgt: Weight = 0.1
     loss_BIC_wgt: Weight = 1.0
     loss_bbox_wgt: Weight = 0.1
@@ -90,14 +90,14 @@ class TrainConfig(ModelConfig, DataConfig):
     def get_loss_weight(self, name: str) -> float:
         return float(getattr(self.training if name == "patch" else self, f"loss_{name}_wgt"))
 
-    def scale_to_world_size(self, processes: int) -> Self:
-        """Give a step the size that it has in the original with `--world_size processes`."""
-        if processes < 2 or self.training.accumulate or self.training.global_batch_size:
+    def scale_to_world_size(self, world_size: int) -> Self:
+        """Return a config with the original's global batch size for `world_size` processes."""
+        if world_size < 2 or self.training.accumulate or self.training.global_batch_size:
             return self
-        size = {"global_batch_size": processes * self.batch_size_train}
+        size = {"global_batch_size": world_size * self.batch_size_train}
         return self.model_copy(update={"training": self.training.model_copy(update=size)})
 
     @property
-    def validation(self) -> EvalConfig:
+    def validation_config(self) -> EvalConfig:
         values: dict[str, Any] = self.model_dump(include=SHARED_KEYS | LOOP_KEYS)
         return EvalConfig(**values)

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 # Keys that decide the shapes of the saved state, or the rates that the optimizer's state holds.
 FIXED_KEYS = ("embed_dim", "queue_size", "optimizer")
 
-Line = dict[str, Any]
+LogLine = dict[str, Any]
 """One epoch's line of `log.txt`."""
 
 
@@ -30,13 +30,13 @@ class TrainingDirectory:
     path: Path
 
     @property
-    def last(self) -> Path:
+    def last_checkpoint(self) -> Path:
         return self.path / "checkpoint_last.pth"
 
     @contextmanager
-    def lock_directory(self, config: TrainConfig, resuming: bool) -> Iterator[None]:
+    def lock_directory(self, config: TrainConfig, resume: bool) -> Iterator[None]:
         with acquire_write_lock(self.path / ".lock", "checkpoint_*"):
-            if not resuming and any(self.path.glob("checkpoint_*")):
+            if not resume and any(self.path.glob("checkpoint_*")):
                 raise InputError(
                     f"{self.path} already holds checkpoints. Pass --resume to continue from them, "
                     "or choose another --log_num."
@@ -50,20 +50,22 @@ class TrainingDirectory:
         with (self.path / "shell.txt").open("a", encoding="utf-8") as file:
             print(message, file=file)
 
-    def save(self, recipe: Recipe, checkpoint: Mapping[str, Any], names: Sequence[str]) -> None:
-        # The state to resume from goes last: if saving is interrupted, the epoch is repeated.
+    def save_checkpoints(
+        self, recipe: Recipe, checkpoint: Mapping[str, Any], names: Sequence[str]
+    ) -> None:
+        # The resumable state is written last, so an interrupted save repeats the epoch.
         for name in names:
             with write_atomically(self.path / f"checkpoint_{name}{recipe.suffix}") as path:
-                recipe.save(checkpoint, path)
-        with write_atomically(self.last) as path:
+                recipe.save_checkpoint(checkpoint, path)
+        with write_atomically(self.last_checkpoint) as path:
             torch.save(checkpoint, path)
 
-    def write_log(self, history: Sequence[Line], *closing: str) -> None:
-        write_text(self.path / "log.txt", "\n".join([*map(json.dumps, history), *closing, ""]))
+    def write_log(self, history: Sequence[LogLine], *footer: str) -> None:
+        write_text(self.path / "log.txt", "\n".join([*map(json.dumps, history), *footer, ""]))
 
 
-def find_best_line(history: Sequence[Line]) -> Line:
-    """Return the first epoch with the highest rounded AUC."""
+def find_best_line(history: Sequence[LogLine]) -> LogLine:
+    """Return the line of the first epoch with the highest rounded AUC."""
     return max(history, key=lambda line: float(line["val_AUC_cls"]))
 
 

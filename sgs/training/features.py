@@ -1,4 +1,4 @@
-"""The frozen backbones' features of a training set, computed once and kept on disk."""
+"""Compute the frozen backbones' features of a training set once, and cache them on disk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from sgs.runtime.device import Runtime
 from sgs.training.samples import Samples
 
 FORMAT_VERSION = 1
-SHARD = 512  # Images or captions in a file. An interrupted run keeps the finished files.
+SHARD_SIZE = 512  # Images or captions in a file. An interrupted run keeps the finished files.
 
 ImageFeatures = tuple[Tensor, tuple[int, int]]
 """An image's features, and its width and height."""
@@ -33,7 +33,7 @@ ImageFeatures = tuple[Tensor, tuple[int, int]]
 
 @dataclass
 class FeatureSamples(Samples):
-    """Samples that hold features in place of pixels and ids, and so are never augmented."""
+    """Samples that hold features instead of pixels and ids, and so are never augmented."""
 
     images: dict[str, ImageFeatures]  # By image key.
     captions: dict[str, Tensor]
@@ -67,10 +67,12 @@ class FeatureCache:
 
     def _encode_images(self, items: Sequence[Item], image_res: int) -> dict[str, ImageFeatures]:
         distinct = list({item.image_key: item for item in items}.values())
-        found: dict[str, ImageFeatures] = {}
+        features_by_key: dict[str, ImageFeatures] = {}
         device = self.runtime.device
-        with show_progress_bar("Encoding images", len(distinct), self.show_progress) as advance:
-            for shard in batched(distinct, SHARD):
+        with show_progress_bar(
+            "Encoding images", len(distinct), self.show_progress
+        ) as advance_progress:
+            for shard in batched(distinct, SHARD_SIZE):
                 keys = [item.image_key for item in shard]
                 if not (path := self._get_path(0, keys, image_res)).exists():
                     batches = list(batched(shard, self.runtime.batch_size))
@@ -83,28 +85,32 @@ class FeatureCache:
                             parts.append(self.backbones[0](pixels).to("cpu", torch.bfloat16))
                             sizes += [info.size for info in batch.decoded.infos]
                     _save_features((torch.cat(parts), sizes), path)
-                found.update(zip(keys, zip(*_load_features(path), strict=True), strict=True))
-                advance(len(shard))
-        return found
+                features_by_key.update(
+                    zip(keys, zip(*_load_features(path), strict=True), strict=True)
+                )
+                advance_progress(len(shard))
+        return features_by_key
 
     def _encode_captions(self, items: Sequence[Item]) -> dict[str, Tensor]:
         by_text = {item.record.text: item for item in items}
         distinct = sorted(by_text.values(), key=lambda item: len(item.caption.ids))
-        found: dict[str, Tensor] = {}
-        with show_progress_bar("Encoding captions", len(distinct), self.show_progress) as advance:
-            for shard in batched(distinct, SHARD):
+        features_by_key: dict[str, Tensor] = {}
+        with show_progress_bar(
+            "Encoding captions", len(distinct), self.show_progress
+        ) as advance_progress:
+            for shard in batched(distinct, SHARD_SIZE):
                 ids, mask = pad_captions([item.caption for item in shard])
                 if not (path := self._get_path(1, ids.tolist())).exists():
                     inputs = (torch.as_tensor(x, device=self.runtime.device) for x in (ids, mask))
                     _save_features(self.backbones[1](*inputs).to("cpu", torch.bfloat16), path)
-                found.update(
+                features_by_key.update(
                     zip((item.record.text for item in shard), _load_features(path), strict=True)
                 )
-                advance(len(shard))
-        return found
+                advance_progress(len(shard))
+        return features_by_key
 
-    def _get_path(self, backbone: int, *inputs: object) -> Path:
-        key = hash_values(FORMAT_VERSION, self._revisions[backbone], *inputs)
+    def _get_path(self, backbone_index: int, *inputs: object) -> Path:
+        key = hash_values(FORMAT_VERSION, self._revisions[backbone_index], *inputs)
         return self.directory / f"{key[:32]}.pth"
 
     @cached_property

@@ -14,11 +14,11 @@ from torch.optim import Optimizer
 from sgs.base.errors import InputError, suggest_name
 from sgs.training.config import OptimizerConfig, ScheduleConfig
 
-IMAGE_SIDE = ("model.image_encoder.", "model.box_pooler.", "model.box_head.")
-WARMUP_BLOCK = 100  # With `sched: cosine`, the original's "warm-up epoch" is this many steps.
+IMAGE_PARAMETER_PREFIXES = ("model.image_encoder.", "model.box_pooler.", "model.box_head.")
+WARMUP_BLOCK_STEPS = 100  # With `sched: cosine`, the original's "warm-up epoch" is this many steps.
 
 
-def make_optimizer(objective: nn.Module, config: OptimizerConfig, sched: str) -> Optimizer:
+def build_optimizer(objective: nn.Module, config: OptimizerConfig, sched: str) -> Optimizer:
     name = config.opt.lower()
     if name not in (known := list_optimizers(exclude_filters=["fused*", "bnb*"])):
         raise InputError(f"Unknown optimizer {config.opt!r}. {suggest_name(name, map(str, known))}")
@@ -27,11 +27,11 @@ def make_optimizer(objective: nn.Module, config: OptimizerConfig, sched: str) ->
         groups = param_groups_weight_decay(objective, config.weight_decay)
     else:
         # Biases, norms and the temperature are decayed too; the published model was trained so.
-        rest = config.lr if config.lr_text is None else config.lr_text
-        groups = [{"params": [], "lr": config.lr_img}, {"params": [], "lr": rest}]
+        other_lr = config.lr if config.lr_text is None else config.lr_text
+        groups = [{"params": [], "lr": config.lr_img}, {"params": [], "lr": other_lr}]
         for key, parameter in objective.named_parameters():
             if parameter.requires_grad:
-                groups[not key.startswith(IMAGE_SIDE)]["params"].append(parameter)
+                groups[not key.startswith(IMAGE_PARAMETER_PREFIXES)]["params"].append(parameter)
     if sched == "cosine_in_step":  # It gives every group the same rate.
         groups = [{**group, "lr": config.lr} for group in groups]
     options: dict[str, Any] = {"fused": True} if name in ("adam", "adamw") else {}
@@ -41,7 +41,7 @@ def make_optimizer(objective: nn.Module, config: OptimizerConfig, sched: str) ->
 
 
 class Schedule:
-    """Sets the rates from the epoch and step alone, so that resuming needs no state."""
+    """Sets the learning rates from the epoch and step alone, so that resuming needs no state."""
 
     def __init__(self, optimizer: Optimizer, config: ScheduleConfig, steps_per_epoch: int) -> None:
         self.config, self.steps_per_epoch = config, steps_per_epoch
@@ -61,11 +61,11 @@ class Schedule:
             decay_rate=config.decay_rate,
         )[0]
 
-    def set_rates(self, epoch: int, step: int) -> None:
+    def set_learning_rates(self, epoch: int, step: int) -> None:
         warmup = self.config.warmup_epochs
         if self.config.sched == "cosine_in_step":
             self._timm.step(epoch + step / self.steps_per_epoch)
         elif epoch == 0:
-            self._timm.step(min(warmup, max(step - 1, 0) // WARMUP_BLOCK))
+            self._timm.step(min(warmup, max(step - 1, 0) // WARMUP_BLOCK_STEPS))
         else:
             self._timm.step(epoch + warmup)

@@ -1,4 +1,4 @@
-"""What differs between training a full-size HAMMER and a hammer-small."""
+"""The steps that differ between training a full-size HAMMER and a hammer-small."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,7 +43,7 @@ class FullRecipe:
             Hammer(build_architecture(config)), _build_objective_config(config)
         )
 
-    def initialize(self) -> str:
+    def initialize_weights(self) -> str:
         """Set the starting weights, and return a description of their source."""
         config, model = self.config, self.objective.model
         for layer in self.objective.modules():
@@ -53,13 +53,13 @@ class FullRecipe:
                 nn.init.zeros_(layer.bias)
         for attention in (model.box_pooler.text_attention, model.box_pooler.pool_attention):
             for layer in (attention.query, attention.key, attention.value):
-                nn.init.xavier_uniform_(layer.weight, gain=0.5**0.5)  # As if they were stacked.
+                nn.init.xavier_uniform_(layer.weight, gain=0.5**0.5)  # As for one fused matrix.
         if config.checkpoint:
             if (path := locate_checkpoint(config.checkpoint)).suffix == SMALL_SUFFIX:
                 raise InputError(f"{path} is a hammer-small: set `training.small` to train it.")
             weights = extract_model_weights(read_checkpoint(path), path)
-            fresh = load_original_state(self.objective, weights, path)
-            return f"{path}, with a new {', '.join(fresh)}" if fresh else str(path)
+            missing_keys = load_original_state(self.objective, weights, path)
+            return f"{path}, with a new {', '.join(missing_keys)}" if missing_keys else str(path)
         if config.training.pretrained:
             with open_public_weights(
                 config.training.image_encoder, "a ViT of the config's size"
@@ -69,10 +69,12 @@ class FullRecipe:
                 for name in ("text_encoder", "fusion_encoder"):
                     load_bert(model.get_submodule(name), name, bert, model.config)
         self.objective.reset_momentum_encoders()
-        public = f"{config.training.image_encoder} and {config.text_encoder}"
-        return public if config.training.pretrained else "random weights"
+        model_names = f"{config.training.image_encoder} and {config.text_encoder}"
+        return model_names if config.training.pretrained else "random weights"
 
-    def build_samples(self, items: Sequence[Item], cache: Path, show_progress: bool) -> Samples:
+    def build_samples(
+        self, items: Sequence[Item], cache_directory: Path, show_progress: bool
+    ) -> Samples:
         config = self.config
         return Samples(items, config.image_res, config.max_words, config.training.augment)
 
@@ -82,10 +84,10 @@ class FullRecipe:
     def export_state(self) -> dict[str, Tensor]:
         return export_original_state(self.objective)
 
-    def restore(self, state: Mapping[str, Tensor], path: Path) -> None:
+    def restore_state(self, state: Mapping[str, Tensor], path: Path) -> None:
         load_original_state(self.objective, state, path)
 
-    def save(self, checkpoint: Mapping[str, Any], path: Path) -> None:
+    def save_checkpoint(self, checkpoint: Mapping[str, Any], path: Path) -> None:
         """Write the file that `test` loads."""
         torch.save(checkpoint, path)
 
@@ -102,20 +104,24 @@ class SmallRecipe:
             build_trainable_model(small.architecture), _build_objective_config(config)
         )
 
-    def initialize(self) -> str:
+    def initialize_weights(self) -> str:
         if self.config.checkpoint is None:
             return f"frozen {' and '.join(self.small.models)}"
         path = locate_checkpoint(self.config.checkpoint)
         if SmallConfig.read(path).architecture != self.small.architecture:
             raise InputError(f"{path} has other dimensions than `training.small`.")
-        part = load_trainable_model(path, self.small.architecture)
-        self.objective.model.load_state_dict(part.state_dict())
+        trainable_model = load_trainable_model(path, self.small.architecture)
+        self.objective.model.load_state_dict(trainable_model.state_dict())
         self.objective.reset_momentum_encoders()
         return str(path)
 
-    def build_samples(self, items: Sequence[Item], cache: Path, show_progress: bool) -> Samples:
-        store = FeatureCache(cache, self.small.models, self.backbones, self.runtime, show_progress)
-        return store.build_samples(items, self.config.image_res, self.config.max_words)
+    def build_samples(
+        self, items: Sequence[Item], cache_directory: Path, show_progress: bool
+    ) -> Samples:
+        feature_cache = FeatureCache(
+            cache_directory, self.small.models, self.backbones, self.runtime, show_progress
+        )
+        return feature_cache.build_samples(items, self.config.image_res, self.config.max_words)
 
     def get_inference_model(self) -> Hammer:
         return attach_backbones(self.objective.model, *self.backbones)
@@ -123,17 +129,17 @@ class SmallRecipe:
     def export_state(self) -> dict[str, Tensor]:
         return self.objective.state_dict()
 
-    def restore(self, state: Mapping[str, Tensor], path: Path) -> None:
+    def restore_state(self, state: Mapping[str, Tensor], path: Path) -> None:
         self.objective.load_state_dict(state)
 
-    def save(self, checkpoint: Mapping[str, Any], path: Path) -> None:
+    def save_checkpoint(self, checkpoint: Mapping[str, Any], path: Path) -> None:
         save_trainable_model(self.objective.model, path, self.small.metadata)
 
 
 Recipe = FullRecipe | SmallRecipe
 
 
-def make_recipe(config: TrainConfig, runtime: Runtime) -> Recipe:
+def build_recipe(config: TrainConfig, runtime: Runtime) -> Recipe:
     small = config.training.small
     return SmallRecipe(config, small, runtime) if small else FullRecipe(config)
 

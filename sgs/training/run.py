@@ -23,12 +23,12 @@ from sgs.runtime.processes import join_process_group
 from sgs.training.config import TrainConfig
 from sgs.training.directory import (
     FORMAT_VERSION,
-    Line,
+    LogLine,
     TrainingDirectory,
     find_best_line,
     read_state,
 )
-from sgs.training.recipes import Recipe, make_recipe
+from sgs.training.recipes import Recipe, build_recipe
 from sgs.training.trainer import Trainer, count_accumulated_batches
 from sgs.training.validation import validate_model
 
@@ -43,10 +43,10 @@ def run_train(config: TrainConfig, output_dir: Path, log_num: str, *, resume: bo
     with join_process_group(backend) as processes, ExitStack() as stack:
         count_accumulated_batches(config, processes.size, len(training))
         torch.manual_seed(config.seed)
-        recipe = make_recipe(config, runtime)
+        recipe = build_recipe(config, runtime)
         state, source = _initialize_weights(recipe, directory, resume)
         trainer = Trainer(recipe.objective, len(training), config, runtime.device, processes)
-        history: list[Line] = state.get("history", [])
+        history: list[LogLine] = state.get("history", [])
         if state:
             trainer.optimizer.load_state_dict(state["optimizer"])
             if state["scaler"]:
@@ -55,54 +55,57 @@ def run_train(config: TrainConfig, output_dir: Path, log_num: str, *, resume: bo
         if processes.is_main:
             stack.enter_context(directory.lock_directory(config, resume))
             # Events past the resumed step are those of an epoch that was interrupted.
-            board = SummaryWriter(directory.path, purge_step=len(history) * trainer.steps + 1)
-            recorder = _Recorder(directory, stack.enter_context(board), recipe, trainer)
+            summary_writer = SummaryWriter(
+                directory.path, purge_step=len(history) * trainer.steps_per_epoch + 1
+            )
+            recorder = _Recorder(directory, stack.enter_context(summary_writer), recipe, trainer)
             recorder.begin_run(source)
         items = create_items(training, TokenizerSpec.from_config(config).build_tokenizer())
         samples = recipe.build_samples(items, output_dir / FEATURE_DIRECTORY, processes.is_main)
-        started = time.monotonic()
+        start_time = time.monotonic()
         for epoch in range(len(history), config.schedular.epochs):
             means = trainer.run_epoch(
                 samples, epoch, recorder.log_scalars if recorder else _discard_values
             )
             metrics = validate_model(
-                recipe.get_inference_model(), validation, config.validation, processes
+                recipe.get_inference_model(), validation, config.validation_config, processes
             )
             history.append(_build_log_line(epoch, means, metrics))
             if recorder:
                 recorder.end_epoch(history)
         if recorder:
-            recorder.end_run(history, time.monotonic() - started)
+            recorder.end_run(history, time.monotonic() - start_time)
 
 
 @dataclass(frozen=True)
 class _Recorder:
-    """Prints, plots and saves. Only the first process has one."""
+    """Writes the logs, TensorBoard events and checkpoints. Only the main process has one."""
 
     directory: TrainingDirectory
-    board: SummaryWriter
+    summary_writer: SummaryWriter
     recipe: Recipe
     trainer: Trainer
 
     def begin_run(self, source: str) -> None:
         trainer = self.trainer
-        arithmetic = str(trainer.dtype or torch.float32).removeprefix("torch.")
+        dtype_name = str(trainer.dtype or torch.float32).removeprefix("torch.")
         self.directory.log_message(f"Starting from {source}.")
         self.directory.log_message(
-            f"An epoch is {trainer.steps:,} steps of {trainer.step_size} samples: "
-            f"{trainer.processes.size} × {trainer.device.type}, {trainer.accumulate} × "
-            f"{trainer.config.batch_size_train} each, in {arithmetic}."
+            f"An epoch is {trainer.steps_per_epoch:,} steps of {trainer.global_batch_size} "
+            f"samples: {trainer.processes.size} × {trainer.device.type}, "
+            f"{trainer.accumulation_count} × {trainer.config.batch_size_train} each, "
+            f"in {dtype_name}."
         )
 
     def log_scalars(self, values: Mapping[str, float], step: int, group: str = "step") -> None:
         for name, value in values.items():
-            self.board.add_scalar(f"{group}/{name}", value, step)
+            self.summary_writer.add_scalar(f"{group}/{name}", value, step)
 
-    def end_epoch(self, history: Sequence[Line]) -> None:
+    def end_epoch(self, history: Sequence[LogLine]) -> None:
         trainer, config, line = self.trainer, self.trainer.config, history[-1]
         epoch, best = line["epoch"], find_best_line(history) is line
-        final = epoch + 1 == config.schedular.epochs
-        numbered = final or (epoch and epoch % config.model_save_epoch == 0)
+        is_final = epoch + 1 == config.schedular.epochs
+        is_numbered = is_final or (epoch and epoch % config.model_save_epoch == 0)
         checkpoint = {
             "model": self.recipe.export_state(),
             "optimizer": trainer.optimizer.state_dict(),
@@ -112,20 +115,20 @@ class _Recorder:
             "history": history,
             "format_version": FORMAT_VERSION,
         }
-        names = ["best"] * best + [f"{epoch:02d}"] * bool(numbered)
-        self.directory.save(self.recipe, checkpoint, names)
+        names = ["best"] * best + [f"{epoch:02d}"] * bool(is_numbered)
+        self.directory.save_checkpoints(self.recipe, checkpoint, names)
         self.directory.write_log(history)
         values = {name: float(value) for name, value in line.items() if value is not None}
-        self.log_scalars(values, len(history) * trainer.steps, "epoch")
-        self.board.flush()
-        shown = ("train_loss", "val_AUC_cls", "val_MAP", "val_IOU_score", "val_F1_tok")
-        figures = ", ".join(f"{name} {values[name]:.2f}" for name in shown if name in values)
+        self.log_scalars(values, len(history) * trainer.steps_per_epoch, "epoch")
+        self.summary_writer.flush()
+        logged_names = ("train_loss", "val_AUC_cls", "val_MAP", "val_IOU_score", "val_F1_tok")
+        figures = ", ".join(f"{name} {values[name]:.2f}" for name in logged_names if name in values)
         self.directory.log_message(f"Epoch {epoch + 1}: {figures}{' (best so far)' * best}")
 
-    def end_run(self, history: Sequence[Line], seconds: float) -> None:
+    def end_run(self, history: Sequence[LogLine], seconds: float) -> None:
         best = find_best_line(history)
-        closing = f"best epoch: {best['epoch']}, val_AUC_cls {best['val_AUC_cls']}"
-        self.directory.write_log(history, closing)
+        footer = f"best epoch: {best['epoch']}, val_AUC_cls {best['val_AUC_cls']}"
+        self.directory.write_log(history, footer)
         self.directory.log_message(
             f"Done in {timedelta(seconds=round(seconds))}. The best AUC is {best['val_AUC_cls']}, "
             f"after epoch {best['epoch'] + 1}. Checkpoints: {self.directory.path}"
@@ -160,15 +163,19 @@ def _read_splits(config: TrainConfig) -> tuple[list[Record], list[Record]]:
 def _initialize_weights(
     recipe: Recipe, directory: TrainingDirectory, resume: bool
 ) -> tuple[dict[str, Any], str]:
-    """Set the weights. Return the state to resume from, if any, and a name for the start."""
+    """Set the weights. Return the state to resume from (or {}) and the weights' source."""
     try:
         if not resume:
-            return {}, recipe.initialize()
+            return {}, recipe.initialize_weights()
         # checkpoint_last.pth has priority, so the command that started a run also resumes it.
-        given = recipe.config.checkpoint
-        path = given if given and not directory.last.exists() else directory.last
+        configured_path = recipe.config.checkpoint
+        path = (
+            configured_path
+            if configured_path and not directory.last_checkpoint.exists()
+            else directory.last_checkpoint
+        )
         state = read_state(path, recipe.config)
-        recipe.restore(state.pop("model"), path)
+        recipe.restore_state(state.pop("model"), path)
         return state, f"{path}, after epoch {state['epoch'] + 1}"
     except CheckpointError as error:
         raise InputError(str(error)) from error
@@ -176,7 +183,7 @@ def _initialize_weights(
 
 def _build_log_line(
     epoch: int, means: Mapping[str, float], metrics: Mapping[str, float | None]
-) -> Line:
+) -> LogLine:
     return {
         **{f"train_{name}": f"{value:.6f}" for name, value in means.items()},
         **{f"val_{name}": None if v is None else f"{v:.4f}" for name, v in metrics.items()},

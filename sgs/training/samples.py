@@ -21,20 +21,25 @@ from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.labels import build_labels, get_piece_labels, normalize_target_box
 from sgs.fusion.outputs import BoolArray
 
-STRENGTH = 1.36
-OPERATIONS = (
+ENHANCEMENT_FACTOR = 1.36
+COLOUR_OPERATIONS = (
     v2.Identity(),
     v2.functional.autocontrast,
     v2.functional.equalize,
-    partial(v2.functional.adjust_brightness, brightness_factor=STRENGTH),
-    partial(v2.functional.adjust_sharpness, sharpness_factor=STRENGTH),
+    partial(v2.functional.adjust_brightness, brightness_factor=ENHANCEMENT_FACTOR),
+    partial(v2.functional.adjust_sharpness, sharpness_factor=ENHANCEMENT_FACTOR),
 )
-RECOLOUR = v2.Compose([v2.RandomApply([v2.RandomChoice(list(OPERATIONS))], p=0.5)] * 2)
+COLOUR_AUGMENTATION = v2.Compose(
+    [v2.RandomApply([v2.RandomChoice(list(COLOUR_OPERATIONS))], p=0.5)] * 2
+)
 
 
 @dataclass
 class Samples(Dataset[TrainingBatch | InputError]):
-    """Indexed by a batch's rows. Errors are returned, to reach the user without a traceback."""
+    """Maps a batch's row indices to a TrainingBatch.
+
+    An InputError is returned and not raised, because DataLoader would add a worker's traceback.
+    """
 
     items: Sequence[Item]
     image_res: int
@@ -64,7 +69,7 @@ class Samples(Dataset[TrainingBatch | InputError]):
         )
 
     def load_image(self, item: Item) -> tuple[Tensor, tuple[float, ...]]:
-        """Return the image's bytes (R, R, 3) and its target box."""
+        """Return the image's uint8 pixels (R, R, 3) and its target box."""
         image = decode_record_image(item.record).image
         box = normalize_target_box(item.record.box, image.size)
         if self.augment and torch.rand(()) < 0.5:
@@ -72,14 +77,14 @@ class Samples(Dataset[TrainingBatch | InputError]):
             box = (1 - box[0], *box[1:]) if item.record.box else box
         pixels = resize_image(image, self.image_res)
         if self.augment:
-            pixels = np.array(RECOLOUR(Image.fromarray(pixels)))
+            pixels = np.array(COLOUR_AUGMENTATION(Image.fromarray(pixels)))
         return torch.from_numpy(pixels), box
 
     def load_text(self, item: Item) -> Tensor:
         return torch.from_numpy(item.caption.ids).long()
 
     def move_to_device(self, batch: TrainingBatch, device: torch.device) -> TrainingBatch:
-        """Images are transferred as uint8, a quarter of their float32 size."""
+        """Move `batch` to `device`, then normalize its images: uint8 is quicker to transfer."""
         batch = TrainingBatch(*(part.to(device, non_blocking=True) for part in batch))
         return batch._replace(image=self.prepare_images(batch.image))
 

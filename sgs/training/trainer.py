@@ -19,38 +19,43 @@ from sgs.evaluation.inference.batches import MAX_WORKERS
 from sgs.runtime import kernels
 from sgs.runtime.processes import ProcessGroup
 from sgs.training.config import TrainConfig
-from sgs.training.optimization import Schedule, make_optimizer
+from sgs.training.optimization import Schedule, build_optimizer
 from sgs.training.samples import Samples
 
-LOG_EVERY = 20  # Steps. Reading a loss makes the CPU wait for the GPU.
+LOG_INTERVAL_STEPS = 20  # Reading a loss synchronizes the CPU with the GPU.
 
 Logger = Callable[[dict[str, float], int], None]
-"""Takes the mean losses and the rate since the last call, and the number of steps so far."""
+"""Takes the mean losses and learning rate since the last call, and the global step."""
 
 
-def count_accumulated_batches(config: TrainConfig, processes: int, records: int) -> int:
+def count_accumulated_batches(config: TrainConfig, process_count: int, record_count: int) -> int:
     """Return how many batches each process takes for one optimizer step."""
-    together = config.batch_size_train * processes
-    size = config.training.global_batch_size or together * (config.training.accumulate or 1)
-    if size % together:
+    parallel_batch_size = config.batch_size_train * process_count
+    size = config.training.global_batch_size or parallel_batch_size * (
+        config.training.accumulate or 1
+    )
+    if size % parallel_batch_size:
         raise InputError(
             f"training.global_batch_size ({size}) must be a multiple of batch_size_train × the "
-            f"number of processes ({together})."
+            f"number of processes ({parallel_batch_size})."
         )
-    for limit, what in ((records, "training records"), (config.queue_size, "queue_size columns")):
+    for limit, description in (
+        (record_count, "training records"),
+        (config.queue_size, "queue_size columns"),
+    ):
         if size > limit:
             raise InputError(
-                f"One step takes {size} samples, but there are only {limit} {what}. "
+                f"One step takes {size} samples, but there are only {limit} {description}. "
                 "Lower batch_size_train, training.global_batch_size or training.accumulate."
             )
-    return size // together
+    return size // parallel_batch_size
 
 
 class Trainer:
     def __init__(
         self,
         objective: Objective,
-        records: int,
+        record_count: int,
         config: TrainConfig,
         device: torch.device,
         processes: ProcessGroup,
@@ -58,18 +63,18 @@ class Trainer:
         self.config, self.device, self.processes = config, device, processes
         self.objective = objective.to(self.device)
         self.replica = objective if processes.size == 1 else DistributedDataParallel(objective)
-        self.accumulate = count_accumulated_batches(config, processes.size, records)
-        self.step_size = config.batch_size_train * processes.size * self.accumulate
-        self.steps = records // self.step_size
-        self.optimizer = make_optimizer(objective, config.optimizer, config.schedular.sched)
-        self.schedule = Schedule(self.optimizer, config.schedular, self.steps)
+        self.accumulation_count = count_accumulated_batches(config, processes.size, record_count)
+        self.global_batch_size = config.batch_size_train * processes.size * self.accumulation_count
+        self.steps_per_epoch = record_count // self.global_batch_size
+        self.optimizer = build_optimizer(objective, config.optimizer, config.schedular.sched)
+        self.schedule = Schedule(self.optimizer, config.schedular, self.steps_per_epoch)
         self.dtype = _select_autocast_dtype(config.training.mixed_precision, self.device)
-        scaled = self.dtype == torch.float16
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=scaled)
+        needs_scaling = self.dtype == torch.float16
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=needs_scaling)
 
     def run_epoch(self, samples: Samples, epoch: int, log: Logger) -> dict[str, float]:
-        """Return the epoch's mean rate and losses, over all processes."""
-        # Seeding each epoch afresh is what lets a resumed run repeat an uninterrupted one.
+        """Train one epoch, and return its mean learning rate and losses, over all processes."""
+        # Each epoch has its own seed, so that a resumed run equals an uninterrupted run.
         seeds = np.random.SeedSequence([self.config.seed, self.processes.rank, epoch])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         self.replica.train()
@@ -77,17 +82,20 @@ class Trainer:
         title = f"Epoch {epoch + 1}/{self.config.schedular.epochs}"
         history: list[dict[str, Tensor]] = []
         with show_progress_bar(
-            title, self.steps * self.step_size, self.processes.is_main
-        ) as advance:
-            for step in range(self.steps):
-                self.schedule.set_rates(epoch, step)
-                alpha = self.config.alpha * (1 if epoch else step / self.steps)
+            title, self.steps_per_epoch * self.global_batch_size, self.processes.is_main
+        ) as advance_progress:
+            for step in range(self.steps_per_epoch):
+                self.schedule.set_learning_rates(epoch, step)
+                alpha = self.config.alpha * (1 if epoch else step / self.steps_per_epoch)
                 history.append(
-                    self.run_step(samples, list(islice(batches, self.accumulate)), alpha)
+                    self.run_step(samples, list(islice(batches, self.accumulation_count)), alpha)
                 )
-                advance(self.step_size)
-                if (step + 1) % LOG_EVERY == 0:
-                    log(self._average_losses(history[-LOG_EVERY:]), epoch * self.steps + step + 1)
+                advance_progress(self.global_batch_size)
+                if (step + 1) % LOG_INTERVAL_STEPS == 0:
+                    log(
+                        self._average_losses(history[-LOG_INTERVAL_STEPS:]),
+                        epoch * self.steps_per_epoch + step + 1,
+                    )
         return self._average_losses(history)
 
     def run_step(
@@ -98,8 +106,8 @@ class Trainer:
         totals: dict[str, Tensor] = {}
         keys = []
         for batch in batches:
-            waits = isinstance(replica, DistributedDataParallel) and batch is not batches[-1]
-            with replica.no_sync() if waits else nullcontext():  # type: ignore[operator]
+            skips_sync = isinstance(replica, DistributedDataParallel) and batch is not batches[-1]
+            with replica.no_sync() if skips_sync else nullcontext():  # type: ignore[operator]
                 with torch.autocast(device.type, self.dtype, enabled=self.dtype is not None):
                     losses, new_keys = replica(samples.move_to_device(batch, device), alpha)
                 weighted = [
@@ -108,8 +116,8 @@ class Trainer:
                 total = torch.stack(weighted).sum()
                 self.scaler.scale(total / len(batches)).backward()
             keys.append(new_keys)
-            named = {f"loss_{name}": loss for name, loss in losses.items()} | {"loss": total}
-            for name, loss in named.items():
+            named_losses = {f"loss_{name}": loss for name, loss in losses.items()} | {"loss": total}
+            for name, loss in named_losses.items():
                 totals[name] = totals.get(name, 0) + loss.detach() / len(batches)
         self.scaler.step(self.optimizer)
         self.scaler.update()
@@ -121,20 +129,20 @@ class Trainer:
 
     def _load_batches(self, samples: Samples, epoch: int) -> Iterator[TrainingBatch]:
         config, processes = self.config, self.processes
-        order: DistributedSampler[int] = DistributedSampler(
+        sampler: DistributedSampler[int] = DistributedSampler(
             samples, processes.size, processes.rank, seed=config.seed, drop_last=True
         )
-        order.set_epoch(epoch)
+        sampler.set_epoch(epoch)
         on_gpu = self.device.type == "cuda"
-        spare = count_available_cpus() - 1
-        workers = min(spare, MAX_WORKERS) if on_gpu and spare > 0 else 0
+        spare_cpu_count = count_available_cpus() - 1
+        worker_count = min(spare_cpu_count, MAX_WORKERS) if on_gpu and spare_cpu_count > 0 else 0
         # Otherwise each worker imports torch in turn, in every epoch.
         multiprocessing.set_forkserver_preload(["__main__", __name__])
         for batch in DataLoader(
             samples,
             batch_size=None,
-            sampler=BatchSampler(order, config.batch_size_train, drop_last=True),
-            num_workers=workers if config.workers is None else config.workers,
+            sampler=BatchSampler(sampler, config.batch_size_train, drop_last=True),
+            num_workers=worker_count if config.workers is None else config.workers,
             pin_memory=on_gpu,
         ):
             if isinstance(batch, InputError):
@@ -143,9 +151,11 @@ class Trainer:
 
     def _average_losses(self, history: Sequence[dict[str, Tensor]]) -> dict[str, float]:
         device = self.device
-        own = [torch.stack([step[name] for step in history]).mean() for name in history[0]]
-        shares = self.processes.gather_tensors(torch.stack([mean.to(device) for mean in own]))
-        means = torch.stack(shares).mean(dim=0)
+        local_means = [torch.stack([step[name] for step in history]).mean() for name in history[0]]
+        process_means = self.processes.gather_tensors(
+            torch.stack([mean.to(device) for mean in local_means])
+        )
+        means = torch.stack(process_means).mean(dim=0)
         if not means.isfinite().all():
             raise InputError(
                 "The loss is no longer finite; the checkpoints saved so far are unharmed. "

@@ -22,20 +22,20 @@ TOP_THREE_METRICS = ("OP", "OR", "OF1", "CP", "CR", "CF1")
 def validate_model(
     model: nn.Module, records: Sequence[Record], config: EvalConfig, processes: ProcessGroup
 ) -> Metrics:
-    """Each process scores its share, and all return the metrics of the whole split."""
-    own = None
-    if share := records[processes.rank :: processes.size]:
+    """Return the metrics of all `records` in every process. Each process evaluates one shard."""
+    local_result = None
+    if local_records := records[processes.rank :: processes.size]:
         pipeline = Pipeline(config, HammerDetector(config, model))
-        evaluation = evaluate_records(share, pipeline, show_progress=processes.is_main)
-        own = evaluation.row_metrics["hammer"], list(evaluation.errors.values())
-    shares = [found for found in processes.gather_objects(own) if found]
-    raise_problems(list(dict.fromkeys(error for _, errors in shares for error in errors)))
-    row_metrics = RowMetrics.concatenate([row_metrics for row_metrics, _ in shares])
+        evaluation = evaluate_records(local_records, pipeline, show_progress=processes.is_main)
+        local_result = evaluation.row_metrics["hammer"], list(evaluation.errors.values())
+    results = [result for result in processes.gather_objects(local_result) if result]
+    raise_problems(list(dict.fromkeys(error for _, errors in results for error in errors)))
+    row_metrics = RowMetrics.concatenate([row_metrics for row_metrics, _ in results])
     return compute_metrics(row_metrics) | _compute_top_three_metrics(row_metrics)
 
 
 def _compute_top_three_metrics(row_metrics: RowMetrics) -> Metrics:
-    """The original's log also scores the types with each row's least likely one ruled out."""
+    """Return the original's `_k` metrics, which exclude each row's least likely type."""
     logits = row_metrics.type_logits.copy()
     logits[np.arange(len(logits)), logits.argmin(axis=1)] = -np.inf
     metrics = compute_metrics(replace(row_metrics, type_logits=logits), TOP_THREE_METRICS)

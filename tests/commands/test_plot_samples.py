@@ -53,6 +53,7 @@ def test_a_figure_has_its_rows_boxes_captions_scores_and_legend_as_text(run, tmp
     assert owners.count("hammer") == owners.count("truth") == 3  # The legend has one of each.
 
 
+@pytest.mark.slow
 def test_a_pdf_embeds_truetype_fonts_and_imports_no_torch(run, tmp_path):
     code = "import sys, sgs.cli; sys.exit(sgs.cli.main() or 'torch' in sys.modules)"
     arguments = ["plot_samples", "--run", run, "--rows", "0", "--out", tmp_path / "a.pdf"]

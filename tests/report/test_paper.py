@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sgs.config import EvalConfig, load_config
 from sgs.plugins import SCORERS, Plugin
 
-MISMATCHES = 7
+MISMATCH_COUNT = 7
 
 
 def test_the_config_names_the_papers_models():
@@ -30,22 +30,25 @@ def test_the_config_names_the_papers_models():
 def run_paper(
     run_test, tmp_path, fixture_records, tiny, tiny_blip, tiny_clip, tiny_dino, tiny_qwen
 ):
-    rows = json.loads(fixture_records.read_text())[:MISMATCHES]
+    rows = json.loads(fixture_records.read_text())[:MISMATCH_COUNT]
     for n, row in enumerate(rows):
         row.update(fake_cls="origin", fake_image_box=[], fake_text_pos=[], text="a man on the moon")
         if n % 2:
             row.update(fake_cls="text_attribute", fake_text_pos=[1])
     (tmp_path / "metadata.json").write_text(json.dumps(rows))
-    plus = {"path": tmp_path / "metadata.json", "data_root": Path(fixture_records).parents[2]}
+    dgm4plus_entry = {
+        "path": tmp_path / "metadata.json",
+        "data_root": Path(fixture_records).parents[2],
+    }
     scorers = load_config(EvalConfig, "paper").sgs.model_dump()["scorers"]
     for name, model in zip(
         scorers, (tiny_blip, tiny_clip, tiny_clip, tiny_dino, tiny_qwen), strict=True
     ):
         scorers[name]["model"] = model
 
-    def run(*more):
+    def run(*other_entries):
         result = run_test(
-            val_file=[{**plus, "dataset": "dgm4plus"}, *more],
+            val_file=[{**dgm4plus_entry, "dataset": "dgm4plus"}, *other_entries],
             sgs={"head": False, "segmenter": "centre", "scorers": scorers},
             fusion={"weights": {"checker": 1}, "threshold": 0.45},
             paper_tables=True,
@@ -57,10 +60,11 @@ def run_paper(
     return run
 
 
+@pytest.mark.slow
 def test_tables_follow_from_the_predictions(run_paper, fixture_records, capsys):
     run, tables = run_paper({"path": fixture_records, "only": "orig"})
-    fake = np.arange(len(run.rows)) < MISMATCHES
-    median = np.median([row["dinov2_distance"] for row in run.rows[:MISMATCHES]])
+    fake = np.arange(len(run.rows)) < MISMATCH_COUNT
+    median = np.median([row["dinov2_distance"] for row in run.rows[:MISMATCH_COUNT]])
     rules = {
         "checker": ("sts01", lambda v: v < 0.55),
         "openclip": ("gap", lambda v: v < 0),
@@ -80,12 +84,13 @@ def test_tables_follow_from_the_predictions(run_paper, fixture_records, capsys):
         r["checker_label"] == "Mismatch" for r in run.rows
     ]
     hammer = tables[4]["rows"]["HAMMER"]
-    boxless = [row["hammer_box"] is None for row in run.rows[:MISMATCHES]]
-    assert hammer["IOU_score"] == pytest.approx(100 * np.mean(boxless))
+    has_no_box = [row["hammer_box"] is None for row in run.rows[:MISMATCH_COUNT]]
+    assert hammer["IOU_score"] == pytest.approx(100 * np.mean(has_no_box))
     printed = capsys.readouterr().out
     assert all(figure in printed for figure in ("0.264 ± 0.158", "78.8 / 22.0", "% false alarms"))
 
 
+@pytest.mark.slow
 def test_one_class_data_says_that_false_alarms_are_unknown(run_paper):
     text = (run_paper()[0].directory / "paper_metadata.txt").read_text()
     assert "false alarms are unknown" in text

@@ -1,8 +1,10 @@
+import argparse
 import csv
 
 import pytest
 
-from sgs.cli import check_crops, main
+from sgs.cli import main
+from sgs.commands import check_crops
 from sgs.scoring import crop_caption
 from sgs.scoring.networks.captions import Captioner
 
@@ -10,12 +12,12 @@ from sgs.scoring.networks.captions import Captioner
 @pytest.fixture
 def run_checker(tmp_path, monkeypatch, photos, tiny_blip):
     monkeypatch.chdir(tmp_path)
-    pictures = list(photos.values())
-    for side, turn in (("fg", 0), ("bg", 1)):
+    images = list(photos.values())
+    for side, offset in (("fg", 0), ("bg", 1)):
         (tmp_path / side).mkdir()
         for n in range(10):
-            picture = pictures[(n + turn) % 4].resize((40 + n, 50 + turn))
-            picture.save(tmp_path / side / f"00{n}.png")
+            image = images[(n + offset) % 4].resize((40 + n, 50 + offset))
+            image.save(tmp_path / side / f"00{n}.png")
 
     def run(*flags):
         directories = ["--fg_dir", "fg", "--bg_dir", "bg", "--out_csv", "out.csv"]
@@ -26,6 +28,7 @@ def run_checker(tmp_path, monkeypatch, photos, tiny_blip):
     return run
 
 
+@pytest.mark.slow
 def test_columns_and_labels(run_checker, tmp_path):
     status, rows = run_checker("--threshold", "0.8")
     assert status == 0
@@ -37,6 +40,7 @@ def test_columns_and_labels(run_checker, tmp_path):
         assert row["label"] == ("Match" if float(row["sts01"]) >= 0.8 else "Mismatch")
 
 
+@pytest.mark.slow
 def test_every_unusable_pair_is_reported(run_checker, tmp_path, capsys):
     (tmp_path / "bg/001.png").unlink()
     (tmp_path / "fg/002.png").write_text("not a picture")
@@ -47,12 +51,13 @@ def test_every_unusable_pair_is_reported(run_checker, tmp_path, capsys):
     assert "id 002: Cannot read the image" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes(run_checker, tmp_path, monkeypatch):
-    seen, caption = [], Captioner._caption_batch
+    batch_sizes, caption = [], Captioner._caption_batch
 
     def count_calls(self, crops):
-        seen.append(len(crops))
-        if len(seen) == 2:
+        batch_sizes.append(len(crops))
+        if len(batch_sizes) == 2:
             raise KeyboardInterrupt
         return caption(self, crops)
 
@@ -60,7 +65,7 @@ def test_an_interrupted_run_resumes(run_checker, tmp_path, monkeypatch):
     status, first = run_checker()
     assert (status, len(first)) == (130, 8)
     status, rows = run_checker()
-    assert (status, len(rows), rows[:8], seen) == (0, 10, first, [16, 4, 4])
+    assert (status, len(rows), rows[:8], batch_sizes) == (0, 10, first, [16, 4, 4])
     (tmp_path / "fg/000.png").write_bytes((tmp_path / "bg/000.png").read_bytes())
     assert run_checker()[1][0]["sts01"] == "1.0000"
     assert (
@@ -69,6 +74,7 @@ def test_an_interrupted_run_resumes(run_checker, tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_load_keeps_the_last_results(run_checker, tiny_dino, capsys):
     _, rows = run_checker("--max_images", "2", "--caption_dtype", "bfloat16")
     assert run_checker("--caption_model", tiny_dino) == (2, rows)
@@ -76,8 +82,6 @@ def test_a_model_that_cannot_load_keeps_the_last_results(run_checker, tiny_dino,
 
 
 def test_the_command_and_the_scorer_share_the_released_defaults():
-    import argparse
-
     check_crops.add_arguments(parser := argparse.ArgumentParser())
     args = parser.parse_args(["--out_csv", "x"])
     scorer = crop_caption.CropCaption

@@ -12,7 +12,7 @@ from hammer.objective import Objective, ObjectiveConfig
 from sgs.base.errors import InputError
 from sgs.config import load_config
 from sgs.training.config import OptimizerConfig, ScheduleConfig, TrainConfig
-from sgs.training.optimization import Schedule, make_optimizer
+from sgs.training.optimization import Schedule, build_optimizer
 
 TINY = HammerConfig(32, 16, 1, 16, 2, 32, 1, 1, vocab_size=50)
 PUBLISHED = load_config(TrainConfig, "train")
@@ -23,19 +23,19 @@ def objective():
     return Objective(Hammer(TINY), ObjectiveConfig(embed_dim=4, queue_size=8))
 
 
-def rates(objective, config, epoch, step):
-    optimizer = make_optimizer(objective, PUBLISHED.optimizer, config.sched)
-    Schedule(optimizer, config, 2000).set_rates(epoch, step)
+def compute_learning_rates(objective, config, epoch, step):
+    optimizer = build_optimizer(objective, PUBLISHED.optimizer, config.sched)
+    Schedule(optimizer, config, 2000).set_learning_rates(epoch, step)
     return [group["lr"] for group in optimizer.param_groups]
 
 
-def test_the_image_side_has_its_own_rate_and_everything_decays(objective):
-    image, rest = make_optimizer(objective, PUBLISHED.optimizer, "cosine").param_groups
-    in_image = set(map(id, image["params"]))
+def test_image_parameters_have_their_own_rate_and_all_parameters_decay(objective):
+    image, rest = build_optimizer(objective, PUBLISHED.optimizer, "cosine").param_groups
+    image_parameter_ids = set(map(id, image["params"]))
     assert {
         get_original_key(name, TINY)[0].partition(".")[0]
         for name, parameter in objective.model.named_parameters()
-        if id(parameter) in in_image
+        if id(parameter) in image_parameter_ids
     } == {
         *("visual_encoder", "bbox_head", "aggregator", "cls_token_local", "it_cross_attn"),
         *("norm_layer_aggr", "norm_layer_it_cross_atten"),
@@ -46,7 +46,7 @@ def test_the_image_side_has_its_own_rate_and_everything_decays(objective):
 
 
 def test_with_one_rate_vectors_do_not_decay(objective):
-    optimizer = make_optimizer(objective, OptimizerConfig(), "cosine")
+    optimizer = build_optimizer(objective, OptimizerConfig(), "cosine")
     vectors, matrices = optimizer.param_groups
     assert isinstance(optimizer, torch.optim.AdamW)
     assert (vectors["weight_decay"], matrices["weight_decay"]) == (0, 0.02)
@@ -56,14 +56,18 @@ def test_with_one_rate_vectors_do_not_decay(objective):
 @pytest.mark.parametrize(("step", "blocks"), [(0, 0), (100, 0), (101, 1), (812, 8), (1999, 10)])
 def test_warm_up_counts_blocks_of_100_steps(objective, step, blocks):
     expected = [1e-6 + blocks / 10 * (base - 1e-6) for base in (1e-4, 2e-5)]
-    assert rates(objective, PUBLISHED.schedular, 0, step) == pytest.approx(expected)
+    assert compute_learning_rates(objective, PUBLISHED.schedular, 0, step) == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize("epoch", [1, 9, 10, 49])
 def test_later_epochs_follow_the_cosine(objective, epoch):
-    share = (1 + math.cos(math.pi * epoch / 50)) / 2
-    expected = [1e-6 + share * (base - 1e-6) for base in (1e-4, 2e-5)]
-    assert rates(objective, PUBLISHED.schedular, epoch, 7) == pytest.approx(expected)
+    fraction = (1 + math.cos(math.pi * epoch / 50)) / 2
+    expected = [1e-6 + fraction * (base - 1e-6) for base in (1e-4, 2e-5)]
+    assert compute_learning_rates(objective, PUBLISHED.schedular, epoch, 7) == pytest.approx(
+        expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,12 +75,12 @@ def test_later_epochs_follow_the_cosine(objective, epoch):
 )
 def test_cosine_in_step_gives_all_groups_one_rate(objective, epoch, step, rate):
     config = ScheduleConfig(sched="cosine_in_step")
-    assert rates(objective, config, epoch, step) == pytest.approx([rate, rate])
+    assert compute_learning_rates(objective, config, epoch, step) == pytest.approx([rate, rate])
 
 
 def test_an_unknown_optimizer_suggests_one(objective):
     with pytest.raises(InputError, match="'adamw'"):
-        make_optimizer(objective, OptimizerConfig(opt="adamww"), "cosine")
+        build_optimizer(objective, OptimizerConfig(opt="adamww"), "cosine")
 
 
 def test_the_originals_world_size_sets_the_size_of_a_step():

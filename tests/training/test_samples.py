@@ -8,7 +8,7 @@ from sgs.config import ModelConfig
 from sgs.data.record import Record
 from sgs.detectors.base import TokenizerSpec
 from sgs.evaluation.inference.items import create_items
-from sgs.training.samples import OPERATIONS, Samples
+from sgs.training.samples import COLOUR_OPERATIONS, Samples
 
 
 def build_samples(*records):
@@ -20,7 +20,8 @@ def build_samples(*records):
     )
 
 
-def test_the_box_follows_the_flip():
+@pytest.mark.slow
+def test_a_horizontal_flip_also_flips_the_box():
     image = Image.new("RGB", (64, 32))
     image.paste("white", (4, 8, 20, 24))
     samples = build_samples(
@@ -34,7 +35,8 @@ def test_the_box_follows_the_flip():
         assert abs((columns.mean() + 0.5) / 32 - box[0]) < 0.02
 
 
-def test_missing_annotations_are_not_taught_as_nothing_edited():
+@pytest.mark.slow
+def test_missing_annotations_are_ignored_in_the_targets():
     image = Image.new("RGB", (8, 8))
     batch = build_samples(
         Record(0, "", image, "a man", "custom", "face_swap&text_swap"),
@@ -47,7 +49,7 @@ def test_missing_annotations_are_not_taught_as_nothing_edited():
 
 
 def test_recolouring_has_neither_of_the_originals_overflows():
-    _, autocontrast, _, brightness, sharpness = OPERATIONS
+    _, autocontrast, _, brightness, sharpness = COLOUR_OPERATIONS
     ramp = Image.fromarray(np.array([[50, 100, 200]], dtype=np.uint8)).convert("RGB")
     assert np.array(autocontrast(ramp))[0, :, 0].tolist() == pytest.approx([0, 85, 255], abs=1)
     assert np.array(brightness(ramp))[0, :, 0].tolist() == [68, 136, 255]

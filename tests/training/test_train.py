@@ -25,7 +25,7 @@ def config(tmp_path, fixture_records):
     bert = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64}
     bert |= {"num_hidden_layers": 2, "fusion_layer": 1, "vocab_size": len(words)}
     (tmp_path / "bert.json").write_text(json.dumps(bert))
-    (tmp_path / "still.json").write_text(json.dumps({**bert, "hidden_dropout_prob": 0}))
+    (tmp_path / "no_dropout.json").write_text(json.dumps({**bert, "hidden_dropout_prob": 0}))
     keys = {
         **dict.fromkeys(("train_file", "val_file"), fixture_records),
         **{"bert_config": tmp_path / "bert.json", "text_encoder": tmp_path, "vision_layers": 1},
@@ -42,16 +42,19 @@ def read_history(directory):
     return [json.loads(line) for line in (directory / "log.txt").read_text().splitlines()[:-1]]
 
 
-def weights(directory):
+def load_weights(directory):
     return torch.load(directory / "checkpoint_last.pth")["model"]
 
 
-def reported_auc(directory):
+def read_reported_auc(directory):
     return json.loads((directory / "evaluation/results_all.txt").read_text())["val_AUC_cls"]
 
 
 @pytest.mark.parametrize("precision", ["auto", "float16"])
-def test_it_learns_and_test_loads_the_best(config, tmp_path, device, precision):
+@pytest.mark.slow
+def test_training_lowers_the_loss_and_test_loads_the_best_checkpoint(
+    config, tmp_path, device, precision
+):
     run = [*config, "-l", "a", "--device", device, "--token_momentum"]
     options = ["training.accumulate=2", f"training.mixed_precision={precision}"]
     assert main(["train", *run, *options, "schedular.epochs=5", "--model_save_epoch", "3"]) == 0
@@ -63,36 +66,41 @@ def test_it_learns_and_test_loads_the_best(config, tmp_path, device, precision):
     scores = [float(line["val_AUC_cls"]) for line in lines]
     assert [event.value for event in events] == pytest.approx(scores)
     assert main(["test", *run]) == 0
-    assert float(reported_auc(tmp_path / "a")) == max(scores)
+    assert float(read_reported_auc(tmp_path / "a")) == max(scores)
 
 
+@pytest.mark.slow
 def test_resuming_repeats_an_uninterrupted_run(config, tmp_path, monkeypatch, capsys):
-    assert main(["train", *config, "-l", "whole"]) == 0
+    assert main(["train", *config, "-l", "uninterrupted"]) == 0
     run_epoch = Trainer.run_epoch
 
-    def interrupted(self, samples, epoch, log):
+    def interrupt_third_epoch(self, samples, epoch, log):
         if epoch == 2:
             raise KeyboardInterrupt
         return run_epoch(self, samples, epoch, log)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "run_epoch", interrupted)
-        assert main(["train", *config, "-l", "cut"]) == 130
-    assert main(["train", *config, "-l", "cut", "--resume", "False"]) == 2
+        patch.setattr(Trainer, "run_epoch", interrupt_third_epoch)
+        assert main(["train", *config, "-l", "resumed"]) == 130
+    assert main(["train", *config, "-l", "resumed", "--resume", "False"]) == 2
     assert "already holds checkpoints" in capsys.readouterr().err
-    assert main(["train", *config, "-l", "cut", "--resume", "optimizer.lr=1"]) == 2
+    assert main(["train", *config, "-l", "resumed", "--resume", "optimizer.lr=1"]) == 2
     assert "another optimizer" in capsys.readouterr().err
-    assert main(["train", *config, "-l", "cut", "--resume", "True"]) == 0
-    whole, cut = tmp_path / "logwhole", tmp_path / "logcut"
-    assert read_history(cut) == read_history(whole)
-    torch.testing.assert_close(weights(cut), weights(whole), rtol=0, atol=0)
-    best = [torch.load(directory / "checkpoint_best.pth")["epoch"] for directory in (whole, cut)]
+    assert main(["train", *config, "-l", "resumed", "--resume", "True"]) == 0
+    uninterrupted, resumed = tmp_path / "loguninterrupted", tmp_path / "logresumed"
+    assert read_history(resumed) == read_history(uninterrupted)
+    torch.testing.assert_close(load_weights(resumed), load_weights(uninterrupted), rtol=0, atol=0)
+    best = [
+        torch.load(directory / "checkpoint_best.pth")["epoch"]
+        for directory in (uninterrupted, resumed)
+    ]
     assert best[0] == best[1]
 
 
-def test_two_processes_compute_what_one_accumulates(config, tmp_path):
+@pytest.mark.slow
+def test_two_processes_equal_gradient_accumulation_in_one_process(config, tmp_path):
     # One step over all 16 records, a row at a time, so that their order cannot matter.
-    run = [*config, f"bert_config={tmp_path / 'still.json'}"]
+    run = [*config, f"bert_config={tmp_path / 'no_dropout.json'}"]
     run += ["training.global_batch_size=16", "training.augment=false", "batch_size_train=1"]
     run += ["training.mixed_precision=off", "optimizer.opt=sgd", "schedular.epochs=1"]
     run += ["optimizer.lr=0.1", "optimizer.lr_img=0.1"]
@@ -101,7 +109,7 @@ def test_two_processes_compute_what_one_accumulates(config, tmp_path):
     launcher += ["--rdzv_backend", "c10d", "--rdzv_endpoint", "127.0.0.1:0"]
     launcher += ["--local_addr", "127.0.0.1"]
     subprocess.run([*launcher, "--", TOOL, *run, "--log_num", "two"], check=True)
-    one, two = weights(tmp_path / "logone"), weights(tmp_path / "logtwo")
+    one, two = load_weights(tmp_path / "logone"), load_weights(tmp_path / "logtwo")
     for state in (one, two):
         for queue in ("image_queue", "text_queue"):
             state[queue] = state[queue].sort(dim=1).values
@@ -113,6 +121,7 @@ def test_two_processes_compute_what_one_accumulates(config, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_small_model_trains_from_cached_features(tmp_path, fixture_records, capsys):
     data = [f"val_file={fixture_records}", "limit=4", "workers=0", "--output_dir", str(tmp_path)]
     train = ["train", "--config", "train-small", *data, f"train_file={fixture_records}"]
@@ -150,6 +159,7 @@ def test_bad_input_is_refused_with_the_cause(config, capsys, arguments, message)
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_unreadable_image_in_a_worker_is_named(config, tmp_path, capsys):
     Image.new("RGB", (8, 8)).save(tmp_path / "good.png")
     (tmp_path / "bad.png").write_text("not a picture")
