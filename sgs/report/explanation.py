@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -14,6 +15,7 @@ from sgs.config.fusion import TARGETS
 from sgs.data.predictions import find_provided_outputs, get_final_system
 from sgs.data.record import PRISTINE
 from sgs.evaluation.results.evaluation import Evaluation
+from sgs.fusion.calibration import Calibration
 from sgs.fusion.outputs import Float64Array
 from sgs.report.marks import (
     BOX_FIELDS,
@@ -23,14 +25,23 @@ from sgs.report.marks import (
     list_box_marks,
     list_word_marks,
 )
-from sgs.scoring.cue_specs import CUE_SPECS, get_cue_spec
+from sgs.scoring.cue_specs import CUE_SPECS, LANGUAGE_NOTE, get_cue_spec
 
 CUE_LEGEND = (
     "A higher cue is more suspect. The scene score grows with how rare the cues' values are among "
     "the calibration's authentic photos."
 )
+TYPE_FINDINGS = {
+    "face_swap": "A face looks swapped",
+    "face_attribute": "A facial expression looks edited",
+    "text_swap": "The caption seems to come from another story",
+    "text_attribute": "The caption's sentiment looks edited",
+}
+"""The sentence for each manipulation type that a base detector predicts."""
+UNSPECIFIC_FINDING = "The photo or its caption looks manipulated"
+FACTS_NOTE = "Names, dates, places and events were not checked."
 PROBABILITY_THRESHOLD = 0.5
-RARE_SHARE = 0.05
+RARE_FRACTION = 0.05
 MAX_PHRASE_CHARACTERS = 400
 
 
@@ -41,7 +52,7 @@ class ExplanationContext:
     detector_name: str | None = None
     detector_provides_boxes: bool = True
     scene_threshold: float | None = None
-    weights: Mapping[str, float] = field(default_factory=dict)  # Of every enabled cue.
+    weights: Mapping[str, float] = field(default_factory=dict)  # Has every enabled cue.
     kinds: Mapping[str, CueKind] = field(default_factory=dict)
     reference: Mapping[str, Float64Array] = field(default_factory=dict)  # Authentic cue values.
     targets: Collection[str] = TARGETS
@@ -65,6 +76,20 @@ class ExplanationContext:
         detector = self.detector_name or "Detector"
         return {"truth": "Labelled", "hammer": detector, "scene": "Scene", "fused": "Fused"}
 
+    @cached_property
+    def _calibration(self) -> Calibration:
+        return Calibration(self.reference, math.nan, self.weights)  # Evidence needs no rate.
+
+    def find_strongest_cue(self, row: Row) -> str | None:
+        """Return the cue with the most weighted evidence, or None if no cue is calibrated."""
+        evidence_by_cue = {
+            name: weight * float(self._calibration.compute_evidence(name, value))
+            for name, weight in self.weights.items()
+            if (value := row.get(f"cue_{name}")) is not None
+        }
+        positive = (name for name, evidence in evidence_by_cue.items() if evidence > 0)
+        return max(positive, key=evidence_by_cue.__getitem__, default=None)
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -75,8 +100,8 @@ class Finding:
     value: float | None
     comment: str
     is_suspect: bool = False
-    threshold: float | None = None  # Of a score.
-    authentic_share: float | None = None  # Of a cue: the share of the reference at or above it.
+    threshold: float | None = None  # Only scores have a threshold.
+    authentic_share: float | None = None  # The fraction of authentic cue values >= `value`.
 
     def format_value(self) -> str:
         digits = 3 if self.key in ("hammer_score", "fused_score") else 2
@@ -85,7 +110,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Explanation:
-    """For a row with an error, `reason` is the error and there are no findings."""
+    """A row's verdict in words, followed by its figures.
+
+    For a row with an error, `reason` is the error, and there are no scores or cues.
+    """
 
     headline: str
     reason: str
@@ -97,6 +125,7 @@ class Explanation:
     scores: Sequence[Finding] = ()
     cues: Sequence[Finding] = ()
     details: Mapping[str, str] = field(default_factory=dict)  # Sentences, by label.
+    cause: str | None = None  # The cue or the manipulation type that `headline` states.
 
 
 class LegendEntry(NamedTuple):
@@ -115,12 +144,21 @@ def explain_row(row: Row, context: ExplanationContext) -> Explanation:
         "Box": _describe_box(row, context),
         "Suspect words": _describe_words(row, words, context),
         "Not checked": "; ".join(_list_unchecked_parts(row, system)),
-        "Notes": " ".join(row["notes"]),
+        "Notes": " ".join(note for note in row["notes"] if note != LANGUAGE_NOTE),
     }
-    return Explanation(
-        _format_headline(row, system),
+    is_flagged = row[f"{system}_flag"]
+    causes = _list_causes(row, system, context) if is_flagged else []
+    sentences = [
+        *(f"{TYPE_FINDINGS[cause]}." for cause in causes[1:]),
         _describe_reason(row, system, context),
-        row[f"{system}_flag"],
+        *[LANGUAGE_NOTE] * (LANGUAGE_NOTE in row["notes"]),
+        *([] if is_flagged else _list_pass_caveats(row, words)),
+    ]
+    cause = causes[0] if causes else None
+    return Explanation(
+        _format_finding(cause) if is_flagged else _format_pass_headline(row, system, context),
+        " ".join(sentences),
+        is_flagged,
         names,
         (row["width"], row["height"]),
         words,
@@ -128,11 +166,12 @@ def explain_row(row: Row, context: ExplanationContext) -> Explanation:
         list(_explain_scores(row, context)),
         [_explain_cue(name, row, context) for name in context.weights],
         {label: text for label, text in details.items() if text},
+        cause,
     )
 
 
 def list_legend_entries(explanations: Sequence[Explanation], has_mask: bool) -> list[LegendEntry]:
-    """Return an entry for each mark that occurs in `explanations`, which are of one run."""
+    """Return an entry for each mark in `explanations`, which must all come from one run."""
     present = {("box", box.owner) for each in explanations for box in each.boxes}
     present |= {("words", o) for each in explanations for word in each.words for o in word.owners}
     return [LegendEntry("mask", "subject", "Subject mask")] * has_mask + [
@@ -147,19 +186,55 @@ def format_class(fake_cls: str) -> str:
     return "pristine" if fake_cls == PRISTINE else fake_cls.replace("&", " + ")
 
 
-def _format_headline(row: Row, system: str) -> str:
-    if system != "scene":
-        return "Manipulated" if row[f"{system}_flag"] else "No manipulation found"
-    if row["scene_score"] is None:
+def _is_scene_flag_used(row: Row, system: str, context: ExplanationContext) -> bool:
+    return bool(row["scene_flag"]) and (system == "scene" or "binary" in context.targets)
+
+
+def _list_causes(row: Row, system: str, context: ExplanationContext) -> list[str]:
+    """List the strongest cue if the scene flags `row`, then the detector's types if it does."""
+    cue = context.find_strongest_cue(row) if _is_scene_flag_used(row, system, context) else None
+    types = row["hammer_types"] if row["hammer_flag"] else None
+    return [*([cue] if cue else ()), *(types or ())]
+
+
+def _format_finding(cause: str | None) -> str:
+    if cause is None:
+        return UNSPECIFIC_FINDING
+    finding = TYPE_FINDINGS.get(cause) or get_cue_spec(cause).finding
+    return finding or f"The cue “{cause}” is unusually high"
+
+
+def _format_pass_headline(row: Row, system: str, context: ExplanationContext) -> str:
+    """Return the headline of an unflagged row, limited to the photo if no model read a caption."""
+    if system == "scene" and row["scene_score"] is None:
         return "No verdict"
-    return "Scene mismatch" if row["scene_flag"] else "No scene mismatch found"
+    headline = "No scene mismatch found" if system == "scene" else "No manipulation found"
+    has_caption_cue = any(
+        weight and context.kinds.get(name) == "caption" and row.get(f"cue_{name}") is not None
+        for name, weight in context.weights.items()
+    )
+    is_caption_checked = row["text"].strip() and (system != "scene" or has_caption_cue)
+    return headline if is_caption_checked else f"{headline} in the photo alone"
+
+
+def _list_pass_caveats(row: Row, words: Sequence[WordMark]) -> Iterator[str]:
+    """Yield the limits of an unflagged row's verdict, and the reason for any marks on it."""
+    if not row["text"].strip():
+        yield "There is no caption."
+    yield FACTS_NOTE
+    is_present_by_mark = {
+        "box": any(box.owner != "truth" for box in list_box_marks(row)),
+        "suspect words": any(owner != "truth" for word in words for owner in word.owners),
+        "types": bool(_describe_types(row)),
+    }
+    if marks := [name for name, is_present in is_present_by_mark.items() if is_present]:
+        yield f"The marks ({', '.join(marks)}) are separate predictions, and do not flag the pair."
 
 
 def _describe_reason(row: Row, system: str, context: ExplanationContext) -> str:
     detector = context.owner_names["hammer"]
-    is_scene_fused = system == "scene" or "binary" in context.targets
     parts = [detector] if row["hammer_flag"] else []
-    parts += ["the scene score"] if row["scene_flag"] and is_scene_fused else []
+    parts += ["the scene score"] if _is_scene_flag_used(row, system, context) else []
     if row[f"{system}_flag"]:
         if parts:
             return f"Flagged by {' and '.join(parts)}."
@@ -211,10 +286,12 @@ def _explain_cue(name: str, row: Row, context: ExplanationContext) -> Finding:
         comment = f"reached by {percentage}% of authentic photos"
         if share == 0:
             comment = f"above all {count:,} authentic photos"
-        comment = f"{'rare' if share < RARE_SHARE else 'common'}: {comment}"
+        comment = f"{'rare' if share < RARE_FRACTION else 'common'}: {comment}"
     if not context.weights[name]:
         return Finding(key, label, value, f"{comment}; its weight is 0", authentic_share=share)
-    is_rare = share is not None and share < RARE_SHARE
+    is_rare = share is not None and share < RARE_FRACTION
+    if is_rare and not row["scene_flag"]:
+        comment, is_rare = f"{comment}; too weak to flag the scene", False
     return Finding(key, label, value, comment, is_rare, authentic_share=share)
 
 
@@ -224,6 +301,8 @@ def _describe_cue_abstention(name: str, row: Row, context: ExplanationContext) -
         return "there is no caption"
     if name not in CUE_SPECS:
         return "its scorer or table gave no value"
+    if reads_caption and LANGUAGE_NOTE in row["notes"]:
+        return "the caption is not in English"
     if row["subject_box"] is None and all(row.get(f"cue_{cue}") is None for cue in CUE_SPECS):
         return "no subject or background was found"
     if row["subject_box"] is None and CUE_SPECS[name].needs_subject:
@@ -266,7 +345,7 @@ def _list_missing_box_reasons(row: Row, context: ExplanationContext) -> Iterator
     elif row["scene_box"]:
         yield "fusion does not use the scene's box"
     else:
-        yield "only picture cues can locate a subject, and they are too weak on their own"
+        yield "the cues that locate a subject are too weak on their own"
 
 
 def _describe_words(row: Row, words: Sequence[WordMark], context: ExplanationContext) -> str:

@@ -13,7 +13,7 @@ BOX_FIELDS = {
     "fused": "fused_box",
     "truth": "fake_image_box",
 }
-CORNER_SHARE = 0.22  # The length of a corner bracket, relative to the box's shorter side.
+CORNER_FRACTION = 0.22  # The length of a corner bracket, relative to the box's shorter side.
 
 
 class BoxMark(NamedTuple):
@@ -21,11 +21,11 @@ class BoxMark(NamedTuple):
     corners: Sequence[float]  # In pixels.
 
     def list_polylines(self) -> list[list[tuple[float, float]]]:
-        """The fused box usually coincides with another, so only its corners are drawn."""
+        """Return the outline, or only the corners of a fused box, which overlaps another box."""
         x0, y0, x1, y1 = self.corners
         if self.owner != "fused":
             return [[(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]]
-        length = CORNER_SHARE * min(x1 - x0, y1 - y0)
+        length = CORNER_FRACTION * min(x1 - x0, y1 - y0)
         return [
             [(x + dx, y), (x, y), (x, y + dy)]
             for x, dx in ((x0, length), (x1, -length))
@@ -44,7 +44,7 @@ def list_box_marks(row: Row) -> list[BoxMark]:
 
 
 def list_word_marks(row: Row) -> list[WordMark]:
-    """Return every word of the caption. The scene owns only words that reach the final verdict."""
+    """Return the caption's words. `scene` owns a word only if the final system marks it."""
     final = set() if row["error"] else get_word_indices(row, get_final_system(row))
     detector = get_word_indices(row, "hammer")
     record = Record(

@@ -30,7 +30,7 @@ def shrink_image(image: Image.Image, max_size: tuple[int, int]) -> Image.Image:
 
 
 def draw_mask_overlay(image: Image.Image, mask: Mask | None) -> Image.Image:
-    """Return an RGB copy with `mask`, which covers the image at any resolution, tinted."""
+    """Return an RGB copy of `image` with `mask` tinted. `mask` is resized to the image."""
     overlay = image.convert("RGB")
     if mask is not None:
         stroke = max(1, round(max(overlay.size) / 250))

@@ -57,14 +57,12 @@ def draw_samples_figure(panels: Sequence[Panel], column_count: int, width_inches
 def _draw_findings(
     canvas: Canvas, explanation: Explanation, x: float, y: float, width: float
 ) -> float:
-    """Draw the headline, every score, and the rarest cue if the scene is flagged."""
+    """Draw the headline, every score, and the cue that the headline states."""
     y = canvas.draw_text(explanation.headline, x, y, width, is_bold=True)
     for score in explanation.scores:
         colour = FLAG_COLOUR if score.is_suspect else TEXT_COLOUR
         y = canvas.draw_text(_format_score(score), x, y, width, colour=colour)
-    rare_cues = [cue for cue in explanation.cues if cue.is_suspect]
-    if rare_cues and any(s.is_suspect and s.key == "scene_score" for s in explanation.scores):
-        cue = min(rare_cues, key=lambda cue: cue.authentic_share or 0)
+    for cue in (cue for cue in explanation.cues if cue.key == f"cue_{explanation.cause}"):
         y = canvas.draw_text(f"{cue.label} is {cue.comment}", x, y, width, colour=MUTED_COLOUR)
     return y
 

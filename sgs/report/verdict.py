@@ -1,4 +1,4 @@
-"""The result of `Detector.predict`: a row of predictions that can explain and display itself."""
+"""The result of `Detector.predict`: a row of predictions with its explanation and plots."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -62,7 +62,7 @@ class Verdict(dict[str, Any]):
         return [*super().__dir__(), *self]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled verdict does not carry the detector's network."""
+        """Return the state to pickle, without the attention function, which holds the network."""
         return {**vars(self), "_attention_function": None}
 
     def __str__(self) -> str:

@@ -24,7 +24,7 @@ def draw_verdict_figure(
     has_mask: bool,
     attention: Float32Array | None,
 ) -> Figure:
-    """The table is beside the overlay, or below it if the attention map is there."""
+    """Draw the figure. The table is beside the overlay if `attention` is None, else below it."""
     width = IMAGE_WIDTH + GAP + (GAP + TABLE_WIDTH if attention is None else IMAGE_WIDTH)
     canvas = Canvas(width, FONT_SIZE, DPI)
     colour = FLAG_COLOUR if explanation.is_flagged else TEXT_COLOUR
