@@ -36,6 +36,12 @@ _SIZE_LIMIT_REASON = f"it is over the limit of {MAX_PIXELS:,} pixels, or {MAX_IM
 type ImageSource = str | Path | bytes | Image.Image  # Bytes are a file's content.
 
 
+class NamedBytes(bytes):
+    """A file's content with its `filename`, which errors quote, as for a PIL image."""
+
+    filename = ""
+
+
 @dataclass(frozen=True)
 class DecodedImage:
     image: Image.Image
@@ -60,16 +66,25 @@ class _EndOfFileReader(io.BufferedReader):
 
 
 def list_images(directory: Path, *, nested: bool = True) -> list[Path]:
-    """Return the image paths, sorted, and print how many other files were skipped.
+    """Return the images among `list_files(directory)`, and print how many files were skipped."""
+    return select_images(list_files(directory, nested=nested))
+
+
+def list_files(directory: Path, *, nested: bool = True) -> list[Path]:
+    """Return the sorted paths of the files in `directory` and, if `nested`, its subdirectories.
 
     Hidden files, such as macOS's `._x.jpg`, and hidden subdirectories are ignored.
     """
     depth = len(directory.parts)
-    files = sorted(
+    return sorted(
         path
         for path in (directory.rglob("*") if nested else directory.iterdir())
         if not any(part.startswith(".") for part in path.parts[depth:]) and path.is_file()
     )
+
+
+def select_images(files: list[Path]) -> list[Path]:
+    """Return the image files among `files`, and print how many others were skipped."""
     images = list(filter(_is_image_file, files))
     if skipped := sorted(set(files).difference(images)):
         message = f"Skipped {len(skipped):,} files that are not images, such as {skipped[0]}."
@@ -100,7 +115,7 @@ def identify_image(source: ImageSource) -> ImageIdentity:
 
 
 def decode_record_image(record: Record) -> DecodedImage:
-    """Decode a record's image as its data set's own code does, or else as a viewer does."""
+    """Decode a record's image as a viewer does, or as the original code does for DGM4 and SAMM."""
     if record.perturbation:
         decoded = decode_record_image(replace(record, perturbation=None))
         return replace(decoded, image=perturb_image(decoded.image, record.perturbation))
@@ -131,7 +146,7 @@ def decode_image(
             truncated,
         )
     except UnidentifiedImageError:
-        reason = "it is empty, or not an image in a known format"
+        reason = f"it is not an image in a known format ({', '.join(FORMATS)} or HEIC)"
     except Image.DecompressionBombError:
         reason = _SIZE_LIMIT_REASON
     except Exception as error:  # Decoders raise many types on damaged files.
@@ -140,8 +155,8 @@ def decode_image(
 
 
 def format_image_error(source: ImageSource, reason: str) -> str:
-    name = "in memory" if isinstance(source, bytes | Image.Image) else source
-    return f"Cannot read the image {name}: {reason.rstrip('.')}."
+    name = source if isinstance(source, str | Path) else getattr(source, "filename", "")
+    return f"Cannot read the image {name or 'in memory'}: {reason.rstrip('.')}."
 
 
 def _is_image_file(path: Path) -> bool:
@@ -160,7 +175,8 @@ def _open_file(source: str | Path | bytes) -> _EndOfFileReader:
 def _decode_file(source: str | Path | bytes) -> tuple[Image.Image, bool]:
     """Return the loaded image, and whether it is a truncated JPEG that was completed."""
     with _open_file(source) as file:
-        signature = file.peek(len(PNG_START))
+        if not (signature := file.peek(len(PNG_START))):
+            raise ValueError("the file is empty")
         try:
             image = _open_stream(file)
             file.is_exhausted = False

@@ -13,6 +13,7 @@ from PIL import Image
 from sgs.base.errors import InputError
 from sgs.base.limits import MAX_PIXELS
 from sgs.config.fields import Dataset
+from sgs.data.images import NamedBytes
 from sgs.data.pixels import DEPTH_RANGES, MIN_DEEP_FLOAT_PEAK, convert_to_rgb
 from sgs.data.record import Record, check_caption, is_missing
 
@@ -117,7 +118,7 @@ def _convert_caption(value: Any) -> str:
 
 
 def _convert_image(value: Any) -> tuple[str, str | bytes | Image.Image]:
-    """Return the image's name, which is empty unless it has a path, and its source."""
+    """Return the image's name and its source. Only paths and named files have a name."""
     if isinstance(value, str | os.PathLike):
         return (path := os.fsdecode(value)), path
     if isinstance(value, Image.Image):
@@ -127,8 +128,9 @@ def _convert_image(value: Any) -> tuple[str, str | bytes | Image.Image]:
     if _is_pixel_array(value):
         return "", _convert_array(value)
     if is_single_image(value):
-        name = getattr(value, "name", "")
-        return name if isinstance(name, str) else "", _read_file(value)
+        content, name = NamedBytes(_read_file(value)), getattr(value, "name", "")
+        content.filename = name if isinstance(name, str) else ""
+        return content.filename, content
     raise InputError(f"An image must be {IMAGE_TYPES}, not {type(value).__name__}.")
 
 

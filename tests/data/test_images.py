@@ -35,7 +35,7 @@ def test_every_mode_gives_the_same_pixels(tmp_path, photos, mode, name):
     assert np.abs(difference).mean() < 2
 
 
-def test_exif_orientation_is_applied_only_if_upright(tmp_path, photos):
+def test_exif_orientation_is_applied_only_if_requested(tmp_path, photos):
     exif = Image.Exif()
     exif[274] = 6
     photos["coffee"].save(tmp_path / "a.jpg", exif=exif)
@@ -66,7 +66,7 @@ def test_a_truncated_jpeg_is_detected_in_every_thread(
 
 
 @pytest.mark.parametrize("suffix", ["png", "bmp", "gif", "ppm", "webp", "tif"])
-def test_other_formats_ignore_the_caller_s_truncation_switch(tmp_path, photos, monkeypatch, suffix):
+def test_other_formats_ignore_load_truncated_images(tmp_path, photos, monkeypatch, suffix):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     photos["coffee"].save(path := tmp_path / f"a.{suffix}")
     assert decode_image(path).image.size == (600, 400)
@@ -114,7 +114,9 @@ def test_pixels_under_zero_alpha_are_hidden_except_in_dgm4(tmp_path, mode):
 
 
 @pytest.mark.parametrize(("tag", "tag_type", "value"), [(282, 2, b"72\0\0"), (305, 11, b"\0\0 A")])
-def test_a_tag_of_the_wrong_type_leaves_the_orientation(tmp_path, photos, tag, tag_type, value):
+def test_a_tag_of_the_wrong_type_does_not_affect_the_orientation(
+    tmp_path, photos, tag, tag_type, value
+):
     entries = struct.pack("<HHII", 274, 3, 1, 6)
     entries += struct.pack("<HHI", tag, tag_type, 3 if tag_type == 2 else 1) + value
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
@@ -155,7 +157,7 @@ def test_a_closed_image_is_an_input_error(tmp_path, photos):
             decode_image(image)
 
 
-def test_a_directory_s_images_are_found_whatever_their_suffix(tmp_path, photos, capsys):
+def test_list_images_accepts_any_suffix(tmp_path, photos, capsys):
     for name in ("a.jfif", "b.JIF", "c", "d.2024"):
         photos["coffee"].save(tmp_path / name, "JPEG")
     pillow_heif.from_pillow(photos["coffee"]).save(tmp_path / "e.heic", quality=80)
@@ -174,13 +176,14 @@ def test_a_directory_s_images_are_found_whatever_their_suffix(tmp_path, photos, 
     ("content", "message"),
     [(b"", "empty"), (b"<html>", "not an image"), (b"P5 12000 12000 255 ", "over the limit")],
 )
-def test_unreadable_files(tmp_path, content, message):
+def test_an_unreadable_file_raises_with_the_cause(tmp_path, content, message):
     (tmp_path / "a.jpg").write_bytes(content)
     with pytest.raises(InputError, match=message):
         decode_image(tmp_path / "a.jpg")
 
 
-def test_every_reader_of_a_directory_skips_what_is_hidden(tmp_path, tiny, capsys, monkeypatch):
+@pytest.mark.slow
+def test_every_directory_reader_skips_hidden_files(tmp_path, tiny, capsys, monkeypatch):
     directory = tmp_path / ".hidden but asked for"
     expected_names = ["a.JPG", "album.png/b.c.png"]
     for name in (
@@ -207,7 +210,7 @@ def test_every_reader_of_a_directory_skips_what_is_hidden(tmp_path, tiny, capsys
     assert list_images(Path()) == []
 
 
-def test_samm_is_decoded_as_its_own_code_does(tmp_path, photos, monkeypatch):
+def test_samm_decoding_matches_the_original(tmp_path, photos, monkeypatch):
     exif = Image.Exif()
     exif[274] = 6
     photos["coffee"].save(path := tmp_path / "a.jpg", exif=exif)
@@ -217,6 +220,7 @@ def test_samm_is_decoded_as_its_own_code_does(tmp_path, photos, monkeypatch):
     assert decoded.image.tobytes() == Image.open(path).convert("RGB").tobytes()
 
 
+@pytest.mark.slow
 def test_a_truncated_samm_image_is_scored(tmp_path, photos, run_test, tiny):
     photos["coffee"].save(path := tmp_path / "a.jpg")
     path.write_bytes(path.read_bytes()[:20_000])

@@ -44,7 +44,7 @@ def test_batches_and_greyscale_arrays():
     np.testing.assert_array_equal(decode_inputs(PIXELS[..., 0])[0][..., 2], PIXELS[..., 0])
 
 
-def test_a_frame_is_read_by_column_name_whatever_its_index():
+def test_a_frame_is_read_by_column_name_with_any_index():
     frame = pd.DataFrame({"Text": ["a", None], "image": ["x.jpg", "y.jpg"], "id": [7, 9]}, [5, 3])
     records = build_records(frame, None, None)
     assert [(r.id, r.source, r.text) for r in records] == [(7, "x.jpg", "a"), (9, "y.jpg", "")]
