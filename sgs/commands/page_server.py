@@ -1,15 +1,14 @@
 """The HTTP server behind the page of `sgs serve`."""
 
 import asyncio
+import io
 import socket
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
-import orjson
 import uvicorn
+from PIL import Image
 from pydantic import Base64Bytes, BaseModel, ValidationError
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -19,41 +18,35 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 
 from sgs.base.errors import InputError
-from sgs.data.demo import write_demo
+from sgs.commands.page_examples import select_examples
 from sgs.data.images import decode_record_image
 from sgs.data.in_memory import build_records
 from sgs.detector import Detector
-from sgs.report.explanation import format_class
-from sgs.report.overlay import (
-    draw_attention_overlay,
-    encode_data_url,
-    encode_jpeg_url,
-    shrink_image,
-)
+from sgs.report.overlay import draw_attention_overlay, encode_jpeg_url, shrink_image
 from sgs.report.templating import get_environment, load_script
 from sgs.report.verdict import DISPLAY_SIZE
 
 HOST = "127.0.0.1"
 MAX_UPLOAD_BYTES = 25_000_000
 MAX_BODY_BYTES = MAX_UPLOAD_BYTES * 4 // 3 + 1_000_000  # In base64, plus the caption.
-SIZE_MESSAGE = f"The file is over the limit of {MAX_UPLOAD_BYTES // 1_000_000} MB."
+TIMEOUT_SECONDS = 60  # The page aborts a request after this time.
+SCENE_ONLY_NOTE = (
+    "Only the scene is checked. To check for edited faces and words too, start the server with "
+    "`--checkpoint`."
+)
 
-type Reply = dict[str, str | None]
+type Reply = dict[str, str]
 
 
 class Upload(BaseModel):
     image: Base64Bytes
+    name: str = ""  # The file's name, for error messages.
     text: str = ""
 
-
-class Example(NamedTuple):
-    label: str
-    text: str
-    content: bytes
-
-    @property
-    def image_url(self) -> str:
-        return encode_data_url("image/jpeg", self.content)
+    def open_image(self) -> io.BytesIO:
+        file = io.BytesIO(self.image)
+        file.name = self.name
+        return file
 
 
 def run_serve(detector: Detector, port: int) -> None:
@@ -69,7 +62,7 @@ def run_serve(detector: Detector, port: int) -> None:
 
 
 def create_server(detector: Detector) -> uvicorn.Server:
-    """Load the models before returning, so that the first request is as fast as later ones."""
+    """Create the server and load the models, so that the first request does not wait for them."""
     # One worker bounds the memory of decoded images; the models already use every core.
     worker = ThreadPoolExecutor(1)
     page = worker.submit(_prepare_page, detector).result()
@@ -83,7 +76,7 @@ def create_server(detector: Detector) -> uvicorn.Server:
                 return PlainTextResponse("Expected Content-Type: application/json.", 415)
             try:
                 upload = Upload.model_validate_json(await request.body())
-                reply = await asyncio.wrap_future(worker.submit(handler, detector, upload))
+                reply = await _wait_for_reply(worker.submit(handler, detector, upload), request)
             except (ValidationError, ClientDisconnect):
                 return PlainTextResponse("Expected JSON with `image` in base64, and `text`.", 400)
             except InputError as error:
@@ -104,52 +97,40 @@ def create_server(detector: Detector) -> uvicorn.Server:
     return uvicorn.Server(uvicorn.Config(application, log_level="warning", lifespan="off"))
 
 
+async def _wait_for_reply(job: Future[Reply], request: Request) -> Reply:
+    """Return the result of `job`. If the client disconnects first, cancel it and raise."""
+    reply = asyncio.wrap_future(job)
+    disconnect = asyncio.ensure_future(request.receive())  # The only message after the body.
+    futures: list[asyncio.Future[Any]] = [reply, disconnect]
+    await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+    disconnect.cancel()
+    if reply.cancel():
+        raise ClientDisconnect
+    return reply.result()
+
+
 def _prepare_page(detector: Detector) -> str:
-    """Score one example, which loads the models, and return the page's HTML."""
-    examples = _load_examples()
-    (record,) = build_records(examples[0].content, examples[0].text, detector.config.dataset)
-    detector.evaluate_records([record])
-    notes = detector.list_notes()
-    detector.compute_attention(decode_record_image(record).image, record.text)
-    return (
-        get_environment()
-        .get_template("page.html")
-        .render(
-            examples=examples,
-            notes=notes,
-            max_bytes=MAX_UPLOAD_BYTES,
-            size_message=SIZE_MESSAGE,
-            **load_script("page.js"),
-        )
+    """Return the page's HTML. Selecting its examples loads the models."""
+    template = get_environment().get_template("page.html")
+    return template.render(
+        examples=select_examples(detector),
+        has_attention=detector.compute_attention(Image.new("RGB", (64, 64)), "") is not None,
+        notes=detector.list_notes() if detector.config.hammer else [SCENE_ONLY_NOTE],
+        max_bytes=MAX_UPLOAD_BYTES,
+        timeout_seconds=TIMEOUT_SECONDS,
+        **load_script("page.js"),
     )
 
 
-def _load_examples() -> list[Example]:
-    """Return the demo sample's first row of each class."""
-    examples: dict[str, Example] = {}
-    with TemporaryDirectory() as directory:
-        for row in orjson.loads(write_demo(Path(directory)).read_bytes()):
-            label, content = (
-                format_class(row["fake_cls"]),
-                Path(directory, row["image"]).read_bytes(),
-            )
-            examples.setdefault(label, Example(label, row["text"], content))
-    return list(examples.values())
-
-
 def _render_verdict(detector: Detector, upload: Upload) -> Reply:
-    return {"html": detector.predict(upload.image, upload.text).render_html()}
+    return {"html": detector.predict(upload.open_image(), upload.text).render_html()}
 
 
 def _render_attention(detector: Detector, upload: Upload) -> Reply:
-    """The map takes a second pass of the detector, so the verdict does not wait for it."""
-    (record,) = build_records(upload.image, upload.text, detector.config.dataset)
+    """Render the attention map. It needs a second pass, so it is separate from the verdict."""
+    (record,) = build_records(upload.open_image(), upload.text, detector.config.dataset)
     image = decode_record_image(record).image
     if (attention := detector.compute_attention(image, record.text)) is None:
-        return {"url": None, "description": "No enabled model has an attention map."}
-    return {
-        "url": encode_jpeg_url(
-            draw_attention_overlay(shrink_image(image, DISPLAY_SIZE), attention)
-        ),
-        "description": "The detector's attention (Grad-CAM): brighter regions raise its score.",
-    }
+        raise InputError("No enabled model has an attention map.")
+    overlay = draw_attention_overlay(shrink_image(image, DISPLAY_SIZE), attention)
+    return {"url": encode_jpeg_url(overlay)}

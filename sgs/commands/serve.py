@@ -9,9 +9,11 @@ from sgs.detector import Detector
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", type=int, default=7860, help="default: 7860; 0 picks a free one")
+    parser.add_argument(
+        "--port", type=int, default=7860, help="default: 7860; 0 selects a free port"
+    )
     options.add_model_arguments(parser)
-    options.add_config_arguments(parser, default="demo")
+    options.add_config_arguments(parser, default="test")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,83 +1,123 @@
 const getElement = (id) => document.getElementById(id);
-const [form, caption, attention] = ["pair", "caption", "attention"].map(getElement);
+const [form, caption, preview, result] = ["pair", "caption", "preview", "result"].map(getElement);
+const attention = getElement("attention"); // Null if no model has an attention map.
 let photo = null;
-let controller = null;
+let exampleCaption = null; // The caption of `photo`, if `photo` is an example.
+let controller = new AbortController();
 
-function showStatus(text, isError = false) {
-  getElement("status").textContent = text;
-  getElement("status").classList.toggle("error", isError);
+function showStatus(text, className = "") {
+  Object.assign(getElement("status"), { textContent: text, className });
 }
 
-function readBase64(blob) {
+// Every change of an input calls this, so a verdict on screen always belongs to the inputs.
+function clearVerdict(statusText) {
+  controller.abort();
+  controller = new AbortController();
+  result.replaceChildren();
+  if (attention) attention.hidden = true;
+  showStatus(statusText);
+}
+
+function readBase64(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
-    reader.onerror = () => reject(new Error("Cannot read that file."));
-    reader.readAsDataURL(blob);
+    reader.onerror = () => reject(new Error(`Cannot read ${file.name}: ${reader.error.message}`));
+    reader.readAsDataURL(file);
   });
 }
 
-async function postPair(path, body, signal) {
+async function postPair(path, body, abortSignal) {
+  const { timeoutSeconds } = form.dataset;
+  const timeout = AbortSignal.timeout(1000 * timeoutSeconds);
+  const signal = AbortSignal.any([abortSignal, timeout]);
   const headers = { "Content-Type": "application/json" };
-  const response = await fetch(path, { method: "POST", headers, body, signal }).catch(() => {
-    throw new Error("The server did not answer. Check that it is still running.");
-  });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+  let response, text;
+  try {
+    response = await fetch(path, { method: "POST", headers, body, signal });
+    text = await response.text();
+  } catch {
+    const limit = timeout.aborted ? ` within ${timeoutSeconds} seconds` : "";
+    throw new Error(`The server did not answer${limit}. Check that it is running, and try again.`);
+  }
+  abortSignal.throwIfAborted();
+  if (!response.ok) throw new Error(text);
+  return JSON.parse(text);
 }
 
 async function checkPair() {
-  controller?.abort(); // An earlier request's result must not replace this one's.
-  const { signal } = (controller = new AbortController());
-  getElement("result").replaceChildren();
-  attention.hidden = true;
+  clearVerdict("Checking…");
+  const { signal } = controller;
   try {
     if (!photo) throw new Error("Choose a photo first.");
-    if (photo.size > form.dataset.maxBytes) throw new Error(form.dataset.sizeMessage);
-    showStatus("Checking…");
-    const body = JSON.stringify({ text: caption.value, image: await readBase64(photo) });
-    getElement("result").innerHTML = (await postPair("verdict", body, signal)).html;
-    showStatus("");
-    const map = await postPair("attention", body, signal);
-    attention.firstElementChild.hidden = !map.url;
-    if (map.url) attention.firstElementChild.src = map.url;
-    attention.lastElementChild.textContent = map.description;
+    const { maxBytes } = form.dataset;
+    if (photo.size > maxBytes) throw new Error(`${photo.name} is over the limit of ${maxBytes / 1e6} MB.`);
+    const body = JSON.stringify({ name: photo.name, text: caption.value, image: await readBase64(photo) });
+    result.innerHTML = (await postPair("verdict", body, signal)).html;
+    const [headline, reason] = result.querySelector(".headline").children;
+    showStatus(`${headline.textContent}. ${reason.textContent}`, "announcement");
+    result.scrollIntoView({ block: "nearest" });
+    if (!attention) return;
+    attention.firstElementChild.src = (await postPair("attention", body, signal)).url;
     attention.hidden = false;
   } catch (error) {
-    if (!signal.aborted) showStatus(error.message, true);
+    if (!signal.aborted) showStatus(error.message, "error");
   }
 }
 
-function selectPhoto(file, name = file?.name) {
-  if (!file) return;
+function setPhoto(file) {
   photo = file;
-  getElement("file-name").textContent = name;
+  getElement("file-name").textContent = file.name;
+  URL.revokeObjectURL(preview.src);
+  Object.assign(preview, { src: URL.createObjectURL(file), hidden: false });
+}
+
+function selectUpload(file) {
+  if (!file) return;
+  if (caption.value === exampleCaption) caption.value = "";
+  exampleCaption = null;
+  setPhoto(file);
+  clearVerdict(`${caption.value ? "Confirm that the caption is this photo's" : "Add the photo's caption"}, then press Check.`);
+  caption.focus();
+}
+
+function selectExample(button) {
+  const base64 = button.firstElementChild.src.split(",")[1];
+  const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+  setPhoto(new File([bytes], `Example: ${button.textContent}`, { type: "image/jpeg" }));
+  caption.value = exampleCaption = button.dataset.text;
   checkPair();
 }
 
+preview.addEventListener("error", () => (preview.hidden = true)); // Most browsers cannot show HEIC.
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   checkPair();
 });
+caption.addEventListener("input", () => clearVerdict(photo ? "Press Check to judge the photo with this caption." : ""));
 caption.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   checkPair();
 });
 getElement("photo").addEventListener("change", ({ target }) => {
-  selectPhoto(target.files[0]);
+  selectUpload(target.files[0]);
   target.value = ""; // Otherwise choosing the same file again fires no event.
 });
 document.addEventListener("dragover", (event) => event.preventDefault());
 document.addEventListener("drop", (event) => {
   if (event.target !== caption || event.dataTransfer.files.length) event.preventDefault();
-  selectPhoto(event.dataTransfer.files[0]);
+  selectUpload(event.dataTransfer.files[0]);
 });
-document.addEventListener("paste", (event) => selectPhoto(event.clipboardData.files[0]));
+document.addEventListener("paste", (event) => {
+  const [file] = event.clipboardData.files;
+  const text = event.clipboardData.getData("text/plain").trim();
+  // Word processors add a picture to copied text, and file managers add the name to a copied file.
+  const isText = text && text !== file?.name && (photo || event.target === caption);
+  if (!file || isText) return;
+  event.preventDefault();
+  selectUpload(file);
+});
 for (const button of getElement("examples").children) {
-  button.addEventListener("click", async () => {
-    caption.value = button.dataset.text;
-    const response = await fetch(button.firstElementChild.src);
-    selectPhoto(await response.blob(), `Example: ${button.textContent}`);
-  });
+  button.addEventListener("click", () => selectExample(button));
 }
