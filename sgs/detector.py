@@ -48,9 +48,9 @@ class Detector:
         overrides: Sequence[str] = (),
         **keys: Any,
     ) -> Self:
-        """Without a checkpoint, here or in the config, only the scene is scored.
+        """Create a detector. If neither `checkpoint` nor `config` names weights, it scores scenes.
 
-        `keys` are top-level config keys, such as `precision="fast"`; `overrides` are dotted ones
+        `keys` are top-level config keys, such as `precision="fast"`. `overrides` are dotted keys
         as on the command line, such as `"fusion.calibration=mine.json"`.
         """
         return cls(load_detector_config(checkpoint, config, overrides, **keys))
@@ -73,7 +73,7 @@ class Detector:
     def predict(self, image: Any, text: Any = None) -> Verdict | list[Verdict]:
         """Return a verdict for one image and caption, or a list if there are several of either.
 
-        A single unreadable image raises InputError. Among many, it gets a verdict with `error`.
+        A single unreadable image raises InputError. In a list, its verdict has `error` set.
         """
         records = build_records(image, text, self.config.dataset)
         verdicts = self.build_verdicts(self.evaluate_records(records)) if records else []
@@ -89,7 +89,7 @@ class Detector:
         return evaluate_records(records, self._pipeline, show_progress=show_progress)
 
     def list_notes(self) -> list[str]:
-        """Return what a reader of the verdicts must know about the base detector."""
+        """Return the base detector's caveats, such as reduced precision."""
         return self._pipeline.list_detector_notes()
 
     def build_verdicts(self, evaluation: Evaluation) -> list[Verdict]:

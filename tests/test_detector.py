@@ -19,8 +19,10 @@ import sgs
 from sgs.base.files import get_built_in_directory
 from sgs.cli import main
 from sgs.fusion.calibration import Calibration
+from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head.weights import HeadWeights
 
+pytestmark = pytest.mark.slow
 CAPTIONS = {
     "astronaut": "An astronaut poses beside a flag",
     "camera": "A chef <b>slices</b> onions in a \x1b[31mrestaurant kitchen",
@@ -45,7 +47,7 @@ def detector(tiny):
 
 
 def assert_rows_match(actual, expected):
-    """The tolerance that docs/predict.md states."""
+    """Assert that two rows are equal within the tolerance that docs/predict.md states."""
     for key, value in expected.items():
         if key.endswith("_box"):
             assert actual[key] == pytest.approx(value, abs=0.01), key
@@ -56,7 +58,7 @@ def assert_rows_match(actual, expected):
             assert actual[key] == value, key
 
 
-def test_every_interface_gives_the_test_loop_s_rows(
+def test_every_interface_returns_the_rows_of_sgs_test(
     run_test, tiny, directory, detector, photos, capsys
 ):
     rows = run_test(**tiny, sgs=True, val_file=directory / "pairs.json").rows
@@ -72,7 +74,7 @@ def test_every_interface_gives_the_test_loop_s_rows(
     assert_rows_match(json.loads(capsys.readouterr().out), rows[1])
 
 
-def test_zero_weights_give_hammer_s_line(run_test, tiny, directory):
+def test_zero_weights_reproduce_the_detector_results(run_test, tiny, directory):
     labelled = [
         {**row, "fake_cls": "orig"} for row in json.loads((directory / "pairs.json").read_text())
     ]
@@ -80,7 +82,7 @@ def test_zero_weights_give_hammer_s_line(run_test, tiny, directory):
     keys = {**tiny, "sgs": True, "val_file": directory / "labelled.json"}
     flagging = run_test("fusion.threshold=-1", **keys, name="flagging")
     assert flagging.rows[0]["fused_score"] > flagging.rows[0]["hammer_score"]
-    zeros = "fusion.weights={fg_text: 0, bg_text: 0, fg_bg: 0, backdrop: 0}"
+    zeros = f"fusion.weights={json.dumps(dict.fromkeys(CUE_SPECS, 0))}"
     run = run_test("fusion.threshold=-1", zeros, **keys)
     lines = [(run.directory / f"results_labelled{end}.txt").read_text() for end in ("", "_fused")]
     assert lines[0] == lines[1] and run.metrics["fused"] == run.metrics["hammer"]
@@ -171,7 +173,7 @@ def test_no_caption_gives_no_text_manipulation(tiny, photos, tmp_path):
     ]
 
 
-def test_bad_input_from_python(detector, photos, tmp_path):
+def test_invalid_input_raises_or_sets_the_error_field(detector, photos, tmp_path):
     with pytest.raises(sgs.InputError, match="No such file"):
         detector.predict(tmp_path / "absent.jpg")
     good, bad = detector.predict([photos["coffee"], tmp_path / "absent.jpg"])
@@ -187,7 +189,7 @@ def test_calibrate_sets_the_false_alarm_rate_of_later_runs(run_test, tmp_path, c
     for width, row in enumerate(rows, start=1):
         Image.new("L", (width, 2)).save(tmp_path / row["image"])
 
-    def run(name, part, **keys):
+    def run_rows(name, part, **keys):
         (path := tmp_path / f"{name}.json").write_text(
             json.dumps([{**r, "text": ""} for r in part])
         )
@@ -195,17 +197,17 @@ def test_calibrate_sets_the_false_alarm_rate_of_later_runs(run_test, tmp_path, c
         return run_test(name=name, val_file=path, hammer=False, sgs=sgs_keys, **keys)
 
     out = tmp_path / "calibration.json"
-    command = ["calibrate", "--run", str(run("fit", rows[:300]).directory), "--out", str(out)]
+    command = ["calibrate", "--run", str(run_rows("fit", rows[:300]).directory), "--out", str(out)]
     assert main([*command, "--false_alarm_rate", "0.1%"]) == 2 and not out.exists()
     assert "at least 1000" in capsys.readouterr().err
     assert main([*command, "--false_alarm_rate", "10%"]) == 0
     assert main(command) == 2 and Calibration.load(out).false_alarm_rate == 0.1
-    later = run("later", rows[300:], fusion={"calibration": out})
+    later = run_rows("later", rows[300:], fusion={"calibration": out})
     expected = 100 * np.mean(values[300:] > np.sort(values[:300])[-30])
     assert later.metrics["scene"]["false_alarm_rate"] == pytest.approx(expected)
 
 
-def test_a_calibration_serves_only_the_head_that_made_it(run_test, directory, tmp_path, capsys):
+def test_a_calibration_is_rejected_for_other_head_weights(run_test, directory, tmp_path, capsys):
     shipped = get_built_in_directory("checkpoints") / "scene-head.safetensors"
     weights = HeadWeights.load(shipped)
     weights.cue_model.consistency.linear.bias += 1
