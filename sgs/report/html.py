@@ -85,7 +85,10 @@ def _describe_source(evaluation: Evaluation) -> str:
 def _build_study_tables(study: "Study") -> dict[str, tuple[Sequence[Comparison], Sequence[str]]]:
     """Return the rows and the columns of each table that has more than its baseline row."""
     return {
-        name: (rows, RULE_METRICS if name == "rules" else tables.select_defined_metrics(rows))
+        name: (
+            rows,
+            RULE_METRICS if name.startswith("rules") else tables.select_defined_metrics(rows),
+        )
         for name, rows in study.tables.items()
         if len(rows) > 1
     }

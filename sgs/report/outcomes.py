@@ -49,8 +49,9 @@ def classify_outcomes(evaluation: Evaluation) -> dict[str, BoolArray]:
 
 def sort_by_suspicion(evaluation: Evaluation) -> IndexArray:
     """Return all row indices by descending final score, then abstentions, then unscored rows."""
-    scores = evaluation.row_metrics[evaluation.final_system].scores
-    return np.lexsort((-scores, ~evaluation.is_scored))  # NumPy sorts NaN last.
+    final = evaluation.row_metrics[evaluation.final_system]
+    tie_breakers = evaluation.row_metrics.get("scene", final).scores
+    return np.lexsort((-tie_breakers, -final.scores, ~evaluation.is_scored))  # NaN sorts last.
 
 
 def sort_by_confidence(evaluation: Evaluation, indices: IndexArray) -> list[int]:
