@@ -17,10 +17,11 @@ from sgs.commands import options
 from sgs.commands.ablation_files import write_study
 from sgs.commands.compare import run_comparison
 from sgs.commands.inputs import resolve_inputs
-from sgs.config import EvalConfig, load_config
+from sgs.commands.repeating import RunArguments, enter_config
+from sgs.config import EvalConfig
 from sgs.data.record import PRISTINE, Record
 from sgs.data.records import read_records
-from sgs.evaluation.ablation.config import AblationConfig
+from sgs.evaluation.ablation.config import Ablation, AblationConfig
 from sgs.evaluation.ablation.grid import Grid, export_setting
 from sgs.evaluation.ablation.study import Study
 from sgs.evaluation.ablation.sweep import Sweep
@@ -31,6 +32,7 @@ from sgs.evaluation.inference.run import Inference, run_inference
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs
 from sgs.evaluation.results.provenance import hash_inputs
 from sgs.evaluation.results.run_directory import RunDirectory
+from sgs.evaluation.results.slices import PairedRows
 from sgs.evaluation.results.summary import summarize_evaluation
 from sgs.fusion.outputs import BoolArray
 from sgs.report.html import write_report
@@ -43,11 +45,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
     options.add_output_arguments(parser)
     options.add_recompute_argument(parser)
+    options.add_slices_argument(parser)
     parser.add_argument(
         "--compare",
         nargs="+",
-        metavar="[NAME=]RUN",
-        help="instead of a sweep, compare finished runs on the same records with the first",
+        action="extend",
+        metavar="[NAME=]RUN[:OUTPUT]",
+        help="instead of a sweep, compare finished runs on the same records with the first; "
+        "OUTPUT is detector, scene or fused",
     )
 
 
@@ -57,22 +62,15 @@ def run(args: argparse.Namespace) -> int:
             raise InputError(f"--compare takes runs and no config keys: {args.overrides[0]}")
         if args.recompute:
             raise InputError("--compare runs no model, so it does not take --recompute.")
-
-        return run_comparison(args.compare, args.output_dir, args.log_num)
-
-    flags = options.get_model_flags(args)
-    config = load_config(
-        AblationConfig, args.config, args.overrides, recompute=args.recompute, **flags
-    )
-
-    return run_ablation(config, args.config, args.output_dir, args.log_num)
+        return run_comparison(args.compare, args.slices or (), args.output_dir, args.log_num)
+    with enter_config(AblationConfig, args) as arguments:
+        return run_ablation(arguments, args.log_num)
 
 
-def run_ablation(
-    config: AblationConfig, config_name: str, output_dir: Path, log_num: str | None = None
-) -> int:
-    """Return the exit status: 1 if any row could not be scored."""
-    config = resolve_inputs(config, output_dir, log_num)
+def run_ablation(arguments: RunArguments[AblationConfig], log_num: str | None) -> int:
+    """Run the ablation and write its results. Return the exit status: 1 if any row has an error."""
+    config_name, output_dir = arguments.config_name, arguments.output_directory
+    config = resolve_inputs(arguments.config, output_dir, log_num)
     pipeline, test_items, tune_items, grid, notes = _prepare_inputs(config)
 
     tune = run_inference(tune_items, pipeline, output_dir) if tune_items else None
@@ -92,10 +90,10 @@ def run_ablation(
             )
         items = list(compress(test.items, test.labels.known))
         _require_scored(test, "labelled", test.labels.known)
-        chooser = tune or test
-        _require_scored(chooser, "pristine", chooser.labels.known & ~chooser.labels.fake)
-        tuning = Sweep(tune.outputs, tune.labels) if tune else None
-        testing = Sweep(test.outputs, test.labels)
+        labels = (tune or test).labels
+        _require_scored(tune or test, "pristine", labels.known & ~labels.fake)
+        _require_scored(tune or test, "fake", labels.known & labels.fake)
+        testing, tuning = _build_sweep(test), _build_sweep(tune) if tune else None
         name = pipeline.detector.name if pipeline.detector else None
         study = Study.run(grid, Tuner(config, name, testing, assign_item_groups(items), tuning))
         keys = config.model_dump(mode="json", exclude_unset=True, exclude={"ablation"})
@@ -105,26 +103,61 @@ def run_ablation(
         summary["hashes"]["inputs"] = input_hash
         study = replace(study, notes=[*study.notes, *notes])
         directory.archive_superseded(directory.path / "ablation.json", directory.path.glob("[!.]*"))
-        write_study(directory, study, keys, summary)
+        headline = config.method_name or study.headline.name
+        paired = PairedRows(
+            {
+                grid.names[0]: testing.evaluate_setting(grid.settings[0]),
+                headline: study.headline_row_metrics,
+            },
+            [item.record for item in items],
+            [item.image_sha256 for item in items],
+            config.ablation.resamples,
+            config.ablation.seed,
+        )
+        write_study(directory, study, paired, keys, summary)
         plots = write_plots(directory.path, study)
+        report = directory.get_path("report", ".html")
         if config.report:
-            write_report(
-                directory.get_path("report", ".html"), chosen, summary, study=study, plots=plots
-            )
-    notes = [f"Chosen: {describe_setting(keys['fusion'])}.", *study.notes, *summary["notes"]]
-    print_results(study.results, study.headline, len(items), notes)
-    if rules := study.tables.get("rules"):
-        print_table(rules, RULE_METRICS, "Rule, tuned")
+            write_report(report, chosen, summary, study=study, plots=plots)
+    _print_study(study, len(items), summary["notes"])
     print(escape_controls(f"Results: {directory.path}"))
-    command = shlex.join(["sgs", "test", "--config", str(directory.path / "chosen.yaml")])
+    if config.report:
+        print(escape_controls(f"Report: {report}"))
+    command = shlex.join(
+        [
+            "sgs",
+            "test",
+            "--output_dir",
+            str(output_dir),
+            "--config",
+            f"{directory.path}/chosen.yaml",
+        ]
+    )
+    if arguments.repeated_metrics:  # The config's paths start at the repeated run's directory.
+        command = f"cd {shlex.quote(str(Path.cwd()))} && {command}"
     print(escape_controls(f"To repeat the chosen setting: {command}"))
     return 1 if test.errors or (tune and tune.errors) else 0
+
+
+def _build_sweep(inference: Inference) -> Sweep:
+    classes = [item.record.fake_cls for item in inference.items]
+    return Sweep(inference.outputs, inference.labels, classes)
+
+
+def _print_study(study: Study, row_count: int, run_notes: Sequence[str]) -> None:
+    choice = describe_setting(export_setting(study.chosen))
+    if not study.chosen.get_weights():
+        choice = f"{study.grid.names[0]}. No allowed setting with a cue has a higher objective"
+    notes = [f"Chosen: {choice}.", *study.notes, *run_notes]
+    print_results(study.results, study.headline, row_count, notes)
+    if rules := study.tables.get("rules"):
+        print_table(rules, RULE_METRICS, "Rule, tuned")
 
 
 def _prepare_inputs(
     config: AblationConfig,
 ) -> tuple[Pipeline, list[Item], list[Item], Grid, list[str]]:
-    """Check everything that can be checked before a model runs."""
+    """Validate the inputs before any model loads, and return what the ablation runs on."""
     if config.sgs is None:
         raise InputError("There is nothing to sweep: set `sgs=true`, or enable scorers or tables.")
     problems: list[str] = []
@@ -135,6 +168,8 @@ def _prepare_inputs(
         assert pipeline.fusion is not None
         detector_name = pipeline.detector.name if pipeline.detector else None
         grid = Grid.build(config, pipeline.fusion.kinds, detector_name)
+        if config.method_name in grid.names:
+            raise InputError(f"method_name {config.method_name!r} is the name of another row.")
     with collect_errors(problems):
         tune_records = _read_tuning_records(config)
     raise_problems(problems)
@@ -142,7 +177,7 @@ def _prepare_inputs(
         raise InputError("An ablation needs labels, and no row of `val_file` has a `fake_cls`.")
     items = pipeline.create_items(records)
     if tune_records is None:
-        _require_pristine(items, "val_file")
+        _check_tuning_classes(items, "val_file", config.ablation)
         return pipeline, items, [], grid, []
     tune_items = pipeline.create_items(tune_records)
     groups = assign_item_groups([*items, *tune_items])
@@ -155,7 +190,7 @@ def _prepare_inputs(
             "`ablation.tune_file=null` to cross-validate."
         )
     pipeline.join_tables([item.record for item in (*items, *kept)])  # Keys must be unambiguous.
-    _require_pristine(kept, "ablation.tune_file")
+    _check_tuning_classes(kept, "ablation.tune_file", config.ablation)
     shared = len(tune_items) - len(kept)
     notes = [f"{shared:,} tuning rows are left out, as `val_file` has their ids or images too."]
     return pipeline, items, kept, grid, notes if shared else []
@@ -178,12 +213,25 @@ def _read_tuning_records(config: AblationConfig) -> list[Record] | None:
         raise
 
 
-def _require_pristine(items: Sequence[Item], key: str) -> None:
-    if all(item.record.fake_cls != PRISTINE for item in items):
+def _check_tuning_classes(items: Sequence[Item], key: str, ablation: Ablation) -> None:
+    """Raise InputError unless `items` have pristine rows, fakes, and the objective's types."""
+    classes = {item.record.fake_cls for item in items if item.record.fake_cls}
+    if PRISTINE not in classes:
         raise InputError(
             f"`{key}` has no pristine row, so false alarms cannot be capped and flagging "
             "everything would win. Add authentic photos, such as DGM4's with `only: orig`."
         )
+    if classes == {PRISTINE}:
+        raise InputError(
+            f"`{key}` has no fake row, so no setting can be better than flagging nothing. Add "
+            "manipulated rows, such as those that `sgs swap_scenes` makes."
+        )
+    for term, (_, fake_cls) in ablation.typed_terms.items():
+        if fake_cls not in classes:
+            raise InputError(
+                f"ablation.objective: {term} needs rows of the type {fake_cls}, and `{key}` has "
+                f"only {', '.join(sorted(classes))}."
+            )
 
 
 def _require_scored(inference: Inference, kind: str, rows: BoolArray) -> None:

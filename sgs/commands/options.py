@@ -3,13 +3,15 @@
 import argparse
 from pathlib import Path
 
+DEFAULT_OUTPUT_DIRECTORY = Path("results")
+
 
 def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
     parser.add_argument(
         "--config",
         default=default,
         required=default is None,
-        help="a YAML file, or the name of a built-in config",
+        help="a YAML file, the name of a built-in config, or the directory of a run to repeat",
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="change a config key")
 
@@ -21,7 +23,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output_dir", type=Path, default=Path("results"), help="default: results")
+    parser.add_argument(
+        "--output_dir", type=Path, default=DEFAULT_OUTPUT_DIRECTORY, help="default: results"
+    )
     parser.add_argument("--log_num", "-l", help="the run's name; default: from the config and data")
 
 
@@ -31,6 +35,15 @@ def add_recompute_argument(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         default=None,
         help="run every model again, and replace its stored outputs for these records",
+    )
+
+
+def add_slices_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--slices",
+        type=lambda columns: columns.split(","),
+        metavar="COLUMN,...",
+        help="write a table for each: type, outlet, val_file, or a column of the records",
     )
 
 

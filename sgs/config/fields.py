@@ -18,13 +18,18 @@ def wrap_in_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def wrap_in_optional_list(value: Any) -> Any:
+    """Wrap a single value in a list, and convert None to an empty list."""
+    return [] if value is None else wrap_in_list(value)
+
+
 def expand_string(key: str) -> BeforeValidator:
-    """Let a plain string stand for `{key: string}`."""
+    """Return a validator that converts a string or path to `{key: value}`."""
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str | Path) else value)
 
 
 def expand_boolean(value: Any) -> Any:
-    """Let `true` stand for a section's defaults, and `false` for its absence."""
+    """Convert `true` to a section with default values, and `false` to None."""
     return {} if value is True else None if value is False else value
 
 

@@ -29,9 +29,14 @@ def load_config[S: Section](
         raise InputError(f"{path} is not a config: it must hold `key: value` lines.")
     config = parse_config(schema, values, overrides, origin=str(path), **flags)
     if isinstance(config, EvalConfig):
-        keys = (override.partition("=")[0].partition(".") for override in overrides)
-        config.fusion.check_unused_keys([key for section, _, key in keys if section == "fusion"])
+        config.fusion.check_unused_keys(list_fusion_overrides(overrides))
     return config
+
+
+def list_fusion_overrides(overrides: Sequence[str]) -> list[str]:
+    """Return the keys under `fusion` that `overrides` set."""
+    keys = (override.partition("=")[0].partition(".") for override in overrides)
+    return [key for section, _, key in keys if section == "fusion"]
 
 
 def parse_config[S: Section](
@@ -88,12 +93,16 @@ def _expand_shorthand(values: Any, annotation: Any) -> tuple[Any, Any]:
     return values, annotation
 
 
+def list_built_in_configs() -> dict[str, Path]:
+    return {file.stem: file for file in get_built_in_directory("configs").glob("*.yaml")}
+
+
 def find_config(source: str | Path) -> Path:
     """Return the file `source`, or the built-in config of that bare name."""
     path = Path(source).expanduser()
     if path.is_file():
         return path
-    known = {file.stem: file for file in get_built_in_directory("configs").glob("*.yaml")}
+    known = list_built_in_configs()
     if str(source) in known:
         return known[str(source)]
     raise InputError(

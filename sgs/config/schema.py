@@ -1,11 +1,12 @@
 """The keys of a config. docs/config.md explains each one."""
 
+import operator
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from sgs.config.data import DataConfig
+from sgs.config.data import DataConfig, Label
 from sgs.config.fields import (
     Count,
     CueKind,
@@ -15,12 +16,22 @@ from sgs.config.fields import (
     expand_boolean,
     expand_string,
     wrap_in_list,
+    wrap_in_optional_list,
 )
 from sgs.config.fusion import FusionConfig
 from sgs.config.head import HeadConfig
 
 DETECTOR_NAME = r"^\w[\w .+-]{0,39}$"
 CSCL_KEYS = frozenset(["Loss_sim_wgt", "Loss_sim_img"])  # Loss weights in CSCL's own configs.
+OMIT_IF_EMPTY = Field(exclude_if=operator.not_)  # So that an unused key is not in a run's hash.
+Filter = Annotated[list[Label], BeforeValidator(wrap_in_list), Field(min_length=1)]
+
+
+def _drop_nulls(section: Any) -> Any:
+    """Remove the null keys of `section`, so that an override can remove a key."""
+    if isinstance(section, Mapping):
+        return {key: value for key, value in section.items() if value is not None}
+    return {} if section is None else section
 
 
 class Component(Section):
@@ -101,6 +112,9 @@ class EvalConfig(ModelConfig, DataConfig):
     recompute: Annotated[bool, Field(exclude=True)] = False
     report: bool = True
     paper_tables: bool = False
+    method_name: Annotated[str | None, Field(min_length=1), OMIT_IF_EMPTY] = None
+    slices: Annotated[list[str], BeforeValidator(wrap_in_optional_list), OMIT_IF_EMPTY] = []
+    where: Annotated[dict[str, Filter], BeforeValidator(_drop_nulls), OMIT_IF_EMPTY] = {}
 
     @classmethod
     def prepare_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:

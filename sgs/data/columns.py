@@ -24,11 +24,16 @@ SYNONYMS = {
 
 
 def read_entry_rows(
-    entry: DataEntry, dataset: Dataset, root: Path, notes: list[str]
+    entry: DataEntry,
+    dataset: Dataset,
+    root: Path,
+    notes: list[str],
+    kept_columns: Collection[str] = (),
 ) -> list[LocatedRow]:
     """Return the rows after the preset's and the entry's `columns` and `labels` are applied.
 
     A note is appended to `notes` if the file has a `label` column that cannot be interpreted.
+    A column that is mapped to a field is removed, unless it is one of `kept_columns`.
     """
     preset = get_preset(dataset)
     columns, labels = {**preset.columns, **entry.columns}, {**preset.labels, **entry.labels}
@@ -55,10 +60,15 @@ def read_entry_rows(
             notes += _describe_ignored_labels(entry.path, rows)
     elif entry.labels and field_names and columns.get("fake_cls", "fake_cls") not in field_names:
         raise _create_field_error(entry.path, "fake_cls", field_names)
+    mapped = rows
     if columns or labels or template:
-        rows = [(location, _map_row(row, columns, labels, template)) for location, row in rows]
-    _check_fields(entry.path, rows, set(image_columns))
-    return rows
+        mapped = [(location, _map_row(row, columns, labels, template)) for location, row in rows]
+    _check_fields(entry.path, mapped, set(image_columns))
+    for column in set(kept_columns).intersection(columns.values()):
+        for (_, row), (_, mapped_row) in zip(rows, mapped, strict=True):
+            if isinstance(row, dict):
+                mapped_row.setdefault(column, row.get(column))
+    return mapped
 
 
 def map_label(label: object, labels: Mapping[str, str]) -> object:

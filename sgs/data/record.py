@@ -60,6 +60,8 @@ class Record:
     source_row_count: int = 1  # The number of rows in those files.
     read_summary: ReadSummary | None = field(default=None, compare=False, repr=False)
     perturbation: Perturbation | None = None  # Applied at decoding. `Pipeline` sets it.
+    # The values in the columns that `slices` and `where` name; None if they name no column.
+    slice_values: Mapping[str, str] | None = field(default=None, compare=False)
 
     @property
     def applies_orientation(self) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,6 +34,14 @@ from sgs.data.layout import (
 )
 from sgs.data.presets import get_preset
 from sgs.data.record import ReadSummary, Record, parse_record
+from sgs.data.slices import (
+    add_slice_values,
+    check_columns,
+    check_slice_counts,
+    list_file_columns,
+    match_filters,
+    name_entries,
+)
 from sgs.data.tables import LocatedRow
 
 SKIP_HINT = " To leave their rows out, set `skip_missing: true` in the file's entry."
@@ -50,11 +58,17 @@ class _EntryRows:
 
 
 def read_records(
-    config: DataConfig, entries: Sequence[DataEntry] | None = None, *, require_images: bool = True
+    config: DataConfig,
+    entries: Sequence[DataEntry] | None = None,
+    *,
+    require_images: bool = True,
+    slices: Sequence[str] = (),
+    where: Mapping[str, Sequence[str]] | None = None,
 ) -> list[Record]:
     """Return the records of `entries`, by default `val_file`, in order, and print any notes.
 
-    With `require_images`, every returned record's image file exists.
+    With `require_images`, every returned record's image file exists. `slices` and `where` are the
+    config's keys of those names.
     """
     entries = config.val_file if entries is None else entries
     if not entries:
@@ -63,8 +77,16 @@ def read_records(
     problems: list[str] = []
     summary = ReadSummary(files=[entry.path for entry in entries])
     entry_paths = {entry.path.resolve() for entry in entries}
-    tables = [_read_entry(entry, entry_paths, config, summary, problems) for entry in entries]
-    selections = _select_records(tables, config, summary, problems)
+    columns = list(dict.fromkeys([*slices, *(where or ())]))
+    tables = [_read_entry(e, entry_paths, config, columns, summary, problems) for e in entries]
+    selections = _select_records(tables, config, columns, summary, problems)
+    if columns and not problems and any(selections):
+        rows = (row for table in tables for _, row in table.rows if isinstance(row, dict))
+        file_columns = {name for row in rows for name in row}
+        check_columns("slices", slices, file_columns)
+        check_columns("where", where or (), file_columns)
+        matches = iter(match_filters([r for part in selections for _, r in part], where or {}))
+        selections = [[pair for pair in part if next(matches)] for part in selections]
     total = sum(map(len, selections))
     record_count = min(total // (config.dataset_division or 1), config.limit or total)
     records: list[Record] = []
@@ -77,6 +99,7 @@ def read_records(
     if not records:
         names = ", ".join(str(entry.path) for entry in entries)
         raise InputError(f"There are no records to evaluate in {names}: the split is empty.")
+    check_slice_counts(records, slices)
     summary.notes = list(dict.fromkeys(summary.notes))
     for note in summary.notes:
         print(escape_controls(note), file=sys.stderr)
@@ -87,13 +110,14 @@ def _read_entry(
     entry: DataEntry,
     entry_paths: set[Path],
     config: DataConfig,
+    columns: Sequence[str],
     summary: ReadSummary,
     problems: list[str],
 ) -> _EntryRows:
     dataset = get_dataset(entry, config)
     try:
         root = entry.data_root or config.data_root or infer_data_root(entry.path, dataset)
-        rows = read_entry_rows(entry, dataset, root, summary.notes)
+        rows = read_entry_rows(entry, dataset, root, summary.notes, list_file_columns(columns))
         origin_file = find_origin_file(entry.path) if dataset == "dgm4plus" else None
         if origin_file and origin_file.resolve() not in entry_paths:
             origin_entry = entry.model_copy(update={"path": origin_file})
@@ -117,14 +141,19 @@ def _read_origin_rows(
 
 
 def _select_records(
-    tables: Sequence[_EntryRows], config: DataConfig, summary: ReadSummary, problems: list[str]
+    tables: Sequence[_EntryRows],
+    config: DataConfig,
+    columns: Sequence[str],
+    summary: ReadSummary,
+    problems: list[str],
 ) -> list[list[LocatedRecord]]:
-    """Parse each entry's rows, and apply its `only`, `split` and `skip_missing`."""
+    """Parse each entry's rows with `columns`, and apply its `only`, `split` and `skip_missing`."""
     lengths = {table.entry.path: len(table.rows) for table in tables}
     offsets = dict(zip(lengths, accumulate(lengths.values(), initial=0), strict=False))
     selections = []
     dgm4plus_classes: dict[int, str | None] = {}  # By row, as entries may share a file.
-    for table in tables:
+    entry_names = name_entries([table.entry.path for table in tables])
+    for table, entry_name in zip(tables, entry_names, strict=True):
         entry, only = table.entry, None
         with collect_errors(problems):
             only = _parse_only_classes(entry, table.dataset)
@@ -138,6 +167,9 @@ def _select_records(
             read_summary=summary,
         )
         locations, records = _parse_rows(table, parse_row, only, problems)
+        if columns:
+            rows = [table.rows[record.source_index - offsets[entry.path]][1] for record in records]
+            records = add_slice_values(records, rows, entry_name, columns)
         if table.dataset == "dgm4plus":
             dgm4plus_classes |= {record.source_index: record.fake_cls for record in records}
         located = list(zip(locations, _clear_unannotated_labels(records), strict=True))
@@ -159,7 +191,7 @@ def _parse_rows(
     only: set[str] | None,
     problems: list[str],
 ) -> tuple[list[str], list[Record]]:
-    """Return the locations and the records. An invalid row is no problem if `only` drops it."""
+    """Return the locations and the records. An invalid row is ignored if `only` drops it."""
     locations, records = [], []
     errors: dict[str, list[str]] = {}
     dropped_errors: dict[str, list[str]] = {}

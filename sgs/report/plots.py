@@ -1,4 +1,4 @@
-"""A sweep's curves and heat maps, as PNG and PDF."""
+"""Draw a sweep's curves and heat maps, as PNG and PDF."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,7 +48,7 @@ def write_plots(directory: Path, study: Study) -> list[Path]:
 
 
 def _draw_figures(study: Study) -> Iterator[tuple[str, Figure]]:
-    """Each figure is a slice of the grid through its best point, on the reported rows."""
+    """Yield named figures of the reported rows, each through the best point of the grid."""
     grid, start = study.grid, len(study.grid.names)
     keys = list(grid.axes)
     best = dict(
@@ -160,7 +160,7 @@ def _draw_heat_map(
 
 
 def _truncate_colormap(palette: str) -> ListedColormap:
-    """Omit the dark end, on which black text and outlines have too little contrast."""
+    """Return `palette` without its dark end, on which black text has too little contrast."""
     return ListedColormap(mpl.colormaps[palette](np.linspace(0.03, 0.62, 128)))
 
 

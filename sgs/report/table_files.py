@@ -1,4 +1,4 @@
-"""Paired results as CSV, Markdown and LaTeX files."""
+"""Write paired results as CSV, Markdown and LaTeX files."""
 
 import csv
 import re
@@ -8,12 +8,14 @@ from typing import Any
 
 from sgs.base.files import write_atomically, write_text
 from sgs.base.text import escape_controls, escape_csv_cell
-from sgs.evaluation.metrics.paired import CONFIDENCE, Comparison
+from sgs.data.slices import FILE_PREFIX, OUTLET, TYPE, VAL_FILE
+from sgs.evaluation.metrics.paired import Comparison
 from sgs.evaluation.metrics.specs import HEADINGS, STANDARD_METRICS, SUMMARY_HEADINGS
+from sgs.evaluation.results.slices import SliceComparison
+from sgs.report.latex import format_latex_table
 from sgs.report.tables import (
+    PaperTable,
     classify_change,
-    describe_matched_recall,
-    describe_statistics,
     format_interval,
     format_p_value,
     format_signed,
@@ -21,14 +23,8 @@ from sgs.report.tables import (
 )
 from sgs.report.terminal import format_metric
 
-_LATEX = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-    | {"[": "{[}", "]": "{]}", "*": "{*}", "–": "--", "−": "$-$"}
-)
-LATEX_CELLS = {"gain": r"\textbf{{{}}}$^{{+}}$", "loss": r"\underline{{{}}}$^{{-}}$", "none": "{}"}
 MARKDOWN_CELLS = {"gain": "**{}** (gain)", "loss": "*{}* (loss)", "none": "{}"}
+SLICE_TITLES = {TYPE: "manipulation type", OUTLET: "news outlet", VAL_FILE: "data file"}
 
 
 def write_paper_table(
@@ -38,16 +34,52 @@ def write_paper_table(
     notes: Sequence[str],
     keys: Sequence[str] = STANDARD_METRICS,
     headings: Mapping[str, str] = HEADINGS,
+    title: str = "",
 ) -> None:
-    """Write `stem` with .tex, .md and .csv appended."""
-    columns = {key: headings[key] for key in keys}
-    write_text(Path(f"{stem}.tex"), format_latex_table(results, row_count, notes, columns))
-    write_text(Path(f"{stem}.md"), _format_markdown_table(results, row_count, notes, columns))
-    rows = [
-        {"name": r.name, **{key: r.metrics[key] for key in keys}, **_build_statistics(r, keys)}
-        for r in results
-    ]
-    write_csv(Path(f"{stem}.csv"), rows)
+    """Write `stem` with .tex, .compact.tex, .md and .csv appended. `title` starts the caption."""
+    description = f"{title} Percentages on {row_count:,} samples.".lstrip()
+    table = PaperTable({"": results}, {key: headings[key] for key in keys}, description, notes)
+    _write_formats(stem, table, [_build_csv_row(result, keys) for result in results])
+
+
+def write_slice_tables(
+    stem: Path,
+    slices_by_column: Mapping[str, Mapping[str, SliceComparison]],
+    row_count: int,
+    notes: Sequence[str],
+    headings: Mapping[str, str] = SUMMARY_HEADINGS,
+) -> None:
+    """Write the formats of `write_paper_table` for each column, as `stem`.by_COLUMN."""
+    for column, slices in slices_by_column.items():
+        if not slices:
+            continue
+        blocks = {
+            f"{_format_slice_name(column, value)} ({count:,})": results
+            for value, (count, results) in slices.items()
+        }
+        keys = select_defined_metrics([result for block in blocks.values() for result in block])
+        keys = [
+            key for key in keys if (column, key) != (TYPE, "scene_recall")
+        ]  # Equal to accuracy.
+        description = (
+            f"Percentages by {SLICE_TITLES.get(column, column.removeprefix(FILE_PREFIX))}, with "
+            "the number of samples in parentheses."
+        )
+        if omitted_count := row_count - sum(count for count, _ in slices.values()):
+            description += f" The other {omitted_count:,} samples have no value."
+        baselines = [results[0].metrics for results in blocks.values()]
+        if any(m["false_alarm_rate"] is None and m["AUC_cls"] is not None for m in baselines):
+            description += (
+                " In a block with only fakes, accuracy is the share caught, and the AUC is "
+                "measured and tested on that block together with all the pristine samples."
+            )
+        rows = [
+            {"slice": value, "rows": count, **_build_csv_row(result, list(HEADINGS))}
+            for value, (count, results) in slices.items()
+            for result in results
+        ]
+        table = PaperTable(blocks, {key: headings[key] for key in keys}, description, notes)
+        _write_formats(Path(f"{stem}.by_{re.sub(r'[^\w-]', '_', column)}"), table, rows)
 
 
 def write_results(
@@ -65,8 +97,8 @@ def write_results(
     ]
     write_csv(directory / "summary.csv", rows)
     columns = {key: headings[key] for key in select_defined_metrics(results)}
-    latex = format_latex_table(results, row_count, notes, columns, shows_counts=True)
-    write_text(directory / "table.tex", latex)
+    table = PaperTable({"": results}, columns, f"Percentages on {row_count:,} samples.", notes)
+    _write_latex(directory / "table", table, shows_counts=True)
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
@@ -78,104 +110,50 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         )
 
 
-def format_latex_table(
-    results: Sequence[Comparison],
-    row_count: int,
-    notes: Sequence[str],
-    columns: Mapping[str, str],
-    *,
-    shows_counts: bool = False,
-) -> str:
-    """With `shows_counts`, add the verdicts that each row fixes and breaks."""
-    is_wide = len(columns) > len(SUMMARY_HEADINGS)  # Then headings and intervals take two lines.
-    titles = [*columns.values(), *["Fixed", "Broken"] * shows_counts]
-    titles = [_stack_lines(title.split()) for title in titles] if is_wide else titles
-    body = []
-    for result in results:
-        cells = [
-            LATEX_CELLS[classify_change(result, key)].format(
-                _escape_latex(format_metric(result.metrics[key]))
-            )
-            for key in columns
-        ]
-        counts = ["", ""] if result is results[0] else [f"{result.fixed:,}", f"{result.broken:,}"]
-        row = " & ".join([_escape_latex(result.name), *cells, *counts * shows_counts])
-        if result is results[0]:
-            body += [row + r" \\", *[r"\midrule"] * (len(results) > 1)]
-            continue
-        details = [_format_latex_detail(result, key, is_wide) for key in columns]
-        body += [row + r" \\[1pt]", " & ".join(["", *details]) + r" \\[2pt]"]
-    legend = "Bold with + is a gain, and underlined with - a loss"
-    caption = _escape_latex(_describe_table(results, row_count, columns, legend))
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        *(f"% {escape_controls(note)}" for note in notes),
-        r"\begin{table*}[t]",
-        r"\centering" + (r"\scriptsize" if is_wide else r"\footnotesize"),
-        rf"\setlength{{\tabcolsep}}{{{1.5 if is_wide else 3}pt}}",
-        rf"\caption{{{caption}}}\smallskip",
-        rf"\begin{{tabular}}{{l{'c' * len(titles)}}}",
-        r"\toprule",
-        " & ".join(["", *titles]) + r" \\",
-        r"\midrule",
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table*}",
-    ]
-    return "\n".join(lines) + "\n"
+def _write_formats(stem: Path, table: PaperTable, csv_rows: Sequence[Mapping[str, Any]]) -> None:
+    _write_latex(stem, table)
+    write_text(Path(f"{stem}.md"), _format_markdown_table(table))
+    write_csv(Path(f"{stem}.csv"), csv_rows)
 
 
-def _format_latex_detail(result: Comparison, key: str, is_wide: bool) -> str:
-    if (interval := result.intervals[key]) is None:
-        return ""
-    if interval == (0, 0):
-        return r"{\tiny same}"
-    text, p_value = format_interval(interval), format_p_value(result.p_values.get(key))
-    p_text = f"p{p_value}" if "<" in p_value else f"p{{=}}{p_value}"
-    lines = [*(text.split() if is_wide else [text]), p_text.replace("<", "{<}").replace("0.", ".")]
-    return rf"{{\tiny {_stack_lines(f'${line}$' for line in lines)}}}"
+def _write_latex(stem: Path, table: PaperTable, *, shows_counts: bool = False) -> None:
+    path, compact_path = Path(f"{stem}.tex"), Path(f"{stem}.compact.tex")
+    write_text(path, format_latex_table(table, path, shows_counts=shows_counts))
+    write_text(compact_path, format_latex_table(table, compact_path, shows_intervals=False))
 
 
-def _stack_lines(lines: Iterable[str]) -> str:
-    return r"\shortstack{" + r"\\{}".join(lines) + "}"
+def _format_slice_name(column: str, value: str) -> str:
+    if column != TYPE:
+        return value
+    return value.replace("orig", "pristine").replace("&", " + ").replace("_", " ").capitalize()
 
 
-def _format_markdown_table(
-    results: Sequence[Comparison], row_count: int, notes: Sequence[str], columns: Mapping[str, str]
-) -> str:
+def _format_markdown_table(table: PaperTable) -> str:
+    columns = table.columns
     rows = [["", *columns.values()], ["---", *["--:"] * len(columns)]]
-    for result in results:
-        values = (
-            MARKDOWN_CELLS[classify_change(result, key)].format(format_metric(result.metrics[key]))
-            for key in columns
-        )
-        rows.append([_escape_markdown(result.name), *values])
-        if result is not results[0]:
-            changes = (
-                f"{format_signed(result.differences[key])} {format_interval(result.intervals[key])}"
-                for key in columns
+    for name, results in table.blocks.items():
+        rows += [[f"**{_escape_markdown(name)}**", *[""] * len(columns)]] if name else []
+        for index, result in enumerate(results):
+            values = (
+                MARKDOWN_CELLS[classify_change(result, k)].format(format_metric(result.metrics[k]))
+                for k in columns
             )
-            p_values = (format_p_value(result.p_values.get(key)) for key in columns)
-            rows += [["… difference", *changes], ["… p", *map(_escape_markdown, p_values)]]
-    caption = _describe_table(results, row_count, columns, "Gains and losses are marked")
-    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    return "\n\n".join([table, *map(_escape_markdown, (caption, *notes))]) + "\n"
+            rows.append([_escape_markdown(result.name), *values])
+            if index:
+                changes = (
+                    f"{format_signed(result.differences[k])} {format_interval(result.intervals[k])}"
+                    for k in columns
+                )
+                p_values = (format_p_value(result.p_values.get(key)) for key in columns)
+                rows += [["… difference", *changes], ["… p", *map(_escape_markdown, p_values)]]
+    paragraphs = table.format_caption("Gains and losses are marked"), *table.notes
+    body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join([body, *map(_escape_markdown, paragraphs)]) + "\n"
 
 
-def _describe_table(
-    results: Sequence[Comparison], row_count: int, columns: Mapping[str, str], legend: str
-) -> str:
-    sentences = [f"Percentages on {row_count:,} samples."]
-    if len(results) > 1:
-        sentences += [
-            f"Brackets hold the {CONFIDENCE}% interval of the difference from the first row.",
-            f"{legend}.",
-            describe_statistics(results[0]),
-        ]
-    if "matched_recall" in columns:
-        sentences.append(describe_matched_recall(results[0]))
-    return " ".join(sentences)
+def _build_csv_row(result: Comparison, keys: Sequence[str]) -> dict[str, Any]:
+    metrics = {key: result.metrics[key] for key in keys}
+    return {"name": result.name, **metrics, **_build_statistics(result, keys)}
 
 
 def _build_statistics(result: Comparison, keys: Iterable[str]) -> dict[str, float | None]:
@@ -185,10 +163,6 @@ def _build_statistics(result: Comparison, keys: Iterable[str]) -> dict[str, floa
         row |= {f"{key}_diff": result.differences[key], f"{key}_low": low, f"{key}_high": high}
         row |= {f"{key}_p": result.raw_p_values.get(key), f"{key}_p_holm": result.p_values.get(key)}
     return row
-
-
-def _escape_latex(text: str) -> str:
-    return escape_controls(text).translate(_LATEX)
 
 
 def _escape_markdown(text: str) -> str:

@@ -1,6 +1,7 @@
-"""Paired results in words, and as terminal tables."""
+"""Describe paired results in text, and print them as terminal tables."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from rich import box
@@ -22,6 +23,46 @@ RULE_METRICS = (
 )
 FEW_NEWS_ITEMS = 30
 MARKS = {"gain": "+", "loss": "!", "none": ""}
+TEST_DESCRIPTION = (
+    f"A mark needs p below {SIGNIFICANCE:.2f} in a two-sided paired permutation test. Holm's "
+    f"correction covers the metrics (up to {len(HEADINGS)}, shown or not) that differ between "
+    "one system and the baseline; it does not cover several systems."
+)
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    """The contents of a table, in any format. Each block's first row is that block's baseline."""
+
+    blocks: Mapping[str, Sequence[Comparison]]  # By slice. An unsliced table has one, named "".
+    columns: Mapping[str, str]  # The heading of each metric.
+    description: str
+    notes: Sequence[str]
+
+    @property
+    def is_sliced(self) -> bool:
+        return "" not in self.blocks
+
+    def format_caption(self, legend: str, *, shows_intervals: bool = True) -> str:
+        """Return the description, and the method of the marks that `legend` explains."""
+        baselines = [results[0] for results in self.blocks.values()]
+        sentences = [self.description]
+        if any(len(results) > 1 for results in self.blocks.values()):
+            baseline = "the first row of the block" if self.is_sliced else "the first row"
+            sentences += [f"{legend}, against {baseline}.", TEST_DESCRIPTION]
+            if self.is_sliced:
+                sentences.append(
+                    "Each block is corrected separately, except that a figure that equals the "
+                    "overall one keeps its overall p."
+                )
+            if shows_intervals:
+                sentences += [
+                    f"Brackets hold the {CONFIDENCE}% interval of the difference.",
+                    _describe_intervals(baselines),
+                ]
+        if "matched_recall" in self.columns:
+            sentences.append(describe_matched_recall(baselines[0]))
+        return " ".join(sentences)
 
 
 def select_defined_metrics(results: Sequence[Comparison]) -> list[str]:
@@ -53,13 +94,16 @@ def format_p_value(p_value: float | None) -> str:
 
 def describe_statistics(result: Comparison) -> str:
     """Return the sentences that say how marks, p-values and intervals are computed."""
-    warning = ", too few for them to be trusted" if result.news_items < FEW_NEWS_ITEMS else ""
-    return (
-        f"A mark needs p below {SIGNIFICANCE:.2f} in a two-sided paired permutation test. Holm's "
-        f"correction covers the metrics (up to {len(HEADINGS)}, shown or not) that differ between "
-        "one system and the baseline; it does not cover several systems. Intervals are from a "
-        f"paired bootstrap over {result.news_items:,} news items{warning}."
-    )
+    return f"{TEST_DESCRIPTION} {_describe_intervals([result])}"
+
+
+def _describe_intervals(results: Sequence[Comparison]) -> str:
+    counts = sorted({result.news_items for result in results})
+    amount = f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+    warning = ", too few for them to be trusted" if counts[0] < FEW_NEWS_ITEMS else ""
+    if counts[0] < FEW_NEWS_ITEMS <= counts[-1]:
+        warning += f" below {FEW_NEWS_ITEMS}"
+    return f"Intervals are from a paired bootstrap over {amount} news items{warning}."
 
 
 def flatten_setting(setting: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,11 +124,11 @@ def describe_setting(setting: Mapping[str, Any]) -> str:
 def print_table(
     results: Sequence[Comparison],
     keys: Sequence[str],
-    corner: str,
+    row_heading: str,
     headings: Mapping[str, str] = HEADINGS,
 ) -> None:
     titles = ["\n".join(f"{word:>6}" for word in headings[key].split()) for key in keys]
-    table = _create_table(corner, [*titles, "Fixed", "Broken"])
+    table = _create_table(row_heading, [*titles, "Fixed", "Broken"])
     for column in table.columns[1:-2]:
         column.justify = "left"  # The values are padded, so the marks align.
     for result in results:
@@ -107,12 +151,12 @@ def describe_matched_recall(baseline: Comparison) -> str:
 def print_results(
     results: Sequence[Comparison],
     headline: Comparison,
-    rows: int,
+    row_count: int,
     notes: Sequence[str],
     headings: Mapping[str, str] = SUMMARY_HEADINGS,
 ) -> None:
     baseline, keys = results[0], select_defined_metrics(results)
-    print_table(results, keys, f"% of {rows:,} rows", headings)
+    print_table(results, keys, f"% of {row_count:,} rows", headings)
     names = map(escape_controls, (baseline.name, headline.name))
     detail = _create_table("", [*names, "Difference", f"{CONFIDENCE}% interval", "p"])
     for key in keys:
@@ -128,7 +172,7 @@ def print_results(
         output.print(escape_controls(note), soft_wrap=True)
 
 
-def _create_table(corner: str, titles: Sequence[str]) -> Table:
+def _create_table(row_heading: str, titles: Sequence[str]) -> Table:
     numbers = [Column(title, justify="right", no_wrap=True) for title in titles]
-    first = Column(corner, overflow="fold")
+    first = Column(row_heading, overflow="fold")
     return Table(first, *numbers, box=box.SIMPLE_HEAD, padding=0, show_edge=False)

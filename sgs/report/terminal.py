@@ -1,4 +1,4 @@
-"""The table that ends a run."""
+"""Print a run's summary table and notes."""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -15,7 +15,7 @@ COLUMNS = {"hammer": "HAMMER", "scene": "Scene alone", "fused": "Fused", "publis
 
 
 def create_console() -> Console:
-    """Return a console that shows text as it is, with no markup."""
+    """Return a console that prints text literally, with no markup."""
     return Console(markup=False, emoji=False, highlight=False)
 
 
@@ -24,7 +24,7 @@ def format_metric(value: float | None) -> str:
 
 
 def get_system_names(summary: Mapping[str, Any]) -> dict[str, str]:
-    """Every base detector is stored as `hammer`, and shown under its own name."""
+    """Return each system's display name. `hammer` is the key of any base detector."""
     return {**COLUMNS, "hammer": summary["detector"] or COLUMNS["hammer"]}
 
 

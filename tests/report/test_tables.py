@@ -6,7 +6,7 @@ from sgs.report.table_files import write_results
 from sgs.report.tables import print_results
 
 
-def make_result(name):
+def build_result(name):
     metrics = {**dict.fromkeys(HEADINGS), "scene_recall": 50.0}
     intervals = {**dict.fromkeys(HEADINGS), "scene_recall": (-2.5, -1e-9)}
     return Comparison(
@@ -15,7 +15,7 @@ def make_result(name):
 
 
 def test_names_stay_text_and_numbers_stay_numbers(tmp_path, capsys):
-    results = [make_result("=1+1"), make_result("[b]\\input{x}%\x1b")]
+    results = [build_result("=1+1"), build_result("[b]\\input{x}%\x1b")]
     write_results(tmp_path, results, 10, ["one\n\\two"])
     rows = list(csv.DictReader((tmp_path / "summary.csv").read_text().splitlines()))
     assert (rows[0]["name"], rows[0]["scene_recall_diff"], rows[0]["AUC_cls"]) == (

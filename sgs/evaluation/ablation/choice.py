@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 
 from sgs.base.errors import InputError
-from sgs.evaluation.ablation.config import Ablation
-from sgs.evaluation.metrics.specs import METRIC_SPECS
+from sgs.evaluation.ablation.config import Ablation, get_term_spec
 from sgs.evaluation.metrics.values import Metrics
 from sgs.fusion.outputs import BoolArray, Float64Array, IndexArray
 
@@ -17,7 +16,7 @@ TIE_DECIMALS = 9
 
 @dataclass(frozen=True)
 class Ranking:
-    """One entry a setting, in percent. The first setting is the baseline."""
+    """The objective and false-alarm rate of each setting, in percent. The first is the baseline."""
 
     terms: Sequence[str]  # The objective's metrics that these rows define.
     objective: Float64Array
@@ -27,13 +26,13 @@ class Ranking:
     @classmethod
     def build(cls, metrics: Sequence[Metrics], config: Ablation) -> Self:
         columns = {name: get_metric_column(metrics, name) for name in config.objective}
-        # A detector with no boxes or words would lose to any setting that supplies some.
+        # Omit the metrics that the baseline lacks: any setting that supplies them would rank first.
         comparable = {name for name in columns if metrics[0][name] is not None}
         if comparable and metrics[0].get("Recall_tok") is not None:
-            comparable.add("Precision_tok")
-        # Undefined for one setting alone, as precision is when nothing is marked, counts as 0.
+            comparable.update(name for name in columns if name.startswith("Precision_tok"))
+        # A metric that only some settings define, such as token precision, is 0 for the others.
         terms = {
-            name: np.nan_to_num(values) if METRIC_SPECS[name].higher_is_better else 100 - values
+            name: np.nan_to_num(values) if get_term_spec(name).higher_is_better else 100 - values
             for name, values in columns.items()
             if not np.isnan(values).all() and (name in comparable or not comparable)
         }
@@ -49,12 +48,13 @@ class Ranking:
         return (self.false_alarms - self.cap).round(TIE_DECIMALS) <= 0
 
     def find_best(self, start: int = 0) -> int:
-        """Return the best setting from `start` on: with none allowed, that of fewest false alarms.
+        """Return the index, from `start` on, of the allowed setting with the highest objective.
 
-        Ties go to fewer false alarms, and then to the earlier setting.
+        Ties go to fewer false alarms, and then to the lower index. If no setting is allowed, return
+        the index of the setting with the fewest false alarms.
         """
-        merit = np.where(self.allowed, self.objective.round(TIE_DECIMALS), -np.inf)
-        return start + int(np.lexsort((self.false_alarms[start:], -merit[start:]))[0])
+        objective = np.where(self.allowed, self.objective.round(TIE_DECIMALS), -np.inf)
+        return start + int(np.lexsort((self.false_alarms[start:], -objective[start:]))[0])
 
 
 def get_metric_column(metrics: Sequence[Metrics], name: str) -> Float64Array:
@@ -62,7 +62,7 @@ def get_metric_column(metrics: Sequence[Metrics], name: str) -> Float64Array:
 
 
 def assign_folds(groups: IndexArray, config: Ablation) -> IndexArray:
-    """Return each row's fold. `groups` numbers the news items from 0, and each stays whole."""
+    """Return each row's fold. Rows with the same index in `groups` get the same fold."""
     count = int(groups.max()) + 1
     if count < 2:
         raise InputError(

@@ -10,8 +10,8 @@ from typing import Any, Self
 from sgs.base.errors import InputError
 from sgs.base.files import hash_file
 from sgs.config import FusionConfig, parse_config
-from sgs.config.fields import CueKind
-from sgs.evaluation.ablation.config import AblationConfig, wrap_in_list
+from sgs.config.fields import CueKind, wrap_in_optional_list
+from sgs.evaluation.ablation.config import AblationConfig
 from sgs.fusion.setting import FusionSetting, get_calibration_file, load_calibration
 
 MAX_SETTINGS = 20_000
@@ -48,7 +48,9 @@ class Grid:
         if config.fusion.rule_file:
             notes.append("`fusion.rule_file` is not used: an ablation fits the rule itself.")
         uncalibrated = get_calibration_file(config) is None and config.fusion.threshold is None
-        if uncalibrated and (thresholds := wrap_in_list(config.ablation.grid.get("threshold"))):
+        if uncalibrated and (
+            thresholds := wrap_in_optional_list(config.ablation.grid.get("threshold"))
+        ):
             base["threshold"] = thresholds[0]
             notes.append("`fusion.threshold` is not set, so the named rows use the grid's first.")
         configured = build_setting(base)
@@ -66,7 +68,7 @@ class Grid:
         references = _build_references(configured, cues)
         baseline = f"{detector_name} alone" if detector_name else "No cue"
         notes += [
-            f"The calibration has no values for {name}, so that cue is not tried. "
+            f"The calibration has no values for {name}, so that cue is not evaluated. "
             "`sgs calibrate` adds it."
             for name in kinds
             if name not in cues
@@ -108,7 +110,9 @@ def _build_axes(
     by_cue = weights if isinstance(weights, Mapping) else dict.fromkeys(cues, weights)
     grid_values = {f"{WEIGHT}{name}": values for name, values in by_cue.items()} | grid_values
     axes = {
-        key: list(wrap_in_list(values)) for key, values in grid_values.items() if values is not None
+        key: list(wrap_in_optional_list(values))
+        for key, values in grid_values.items()
+        if values is not None
     }
     if empty := [key for key, values in axes.items() if not values]:
         raise InputError(f"ablation.grid.{empty[0]} has no values: list some, or set it to null.")

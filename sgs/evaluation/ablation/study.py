@@ -1,4 +1,4 @@
-"""One ablation: sweep, choose on rows of its own, and compare with the baseline."""
+"""Run one ablation: sweep the settings, choose one on the tuning rows, and compare the results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,32 +6,35 @@ from typing import Self
 
 from sgs.base.errors import InputError
 from sgs.evaluation.ablation.choice import Ranking
-from sgs.evaluation.ablation.config import Ablation
-from sgs.evaluation.ablation.grid import Grid
+from sgs.evaluation.ablation.config import Ablation, get_term_spec
+from sgs.evaluation.ablation.grid import CONFIGURED, Grid
 from sgs.evaluation.ablation.sweep import Sweep
-from sgs.evaluation.ablation.tables import choose_table_rows
-from sgs.evaluation.ablation.tuning import Tuner
+from sgs.evaluation.ablation.tables import choose_table_rows, get_full_row_names
+from sgs.evaluation.ablation.tuning import Choice, Tuner
 from sgs.evaluation.metrics.paired import Comparison, compare_systems
-from sgs.evaluation.metrics.specs import METRIC_SPECS
+from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.values import Metrics
 from sgs.fusion.setting import FusionSetting
 
 CHOSEN, CROSS_VALIDATED, REFITTED = "Chosen", "Cross-validated", "Chosen, in sample"
+VERSUS_FULL = "_vs_full"
 
 
 @dataclass(frozen=True)
 class Study:
     config: Ablation
     grid: Grid
-    tested: Sequence[Metrics]  # Each of the grid's rules on the reported rows.
+    tested: Sequence[Metrics]  # Each of the grid's settings on the reported rows.
     tuned: Sequence[Metrics] | None  # The same on the tuning rows; None if cross-validated.
-    ranking: Ranking  # On the rows that chose.
+    ranking: Ranking  # On the tuning rows.
     results: Sequence[Comparison]  # The references, and last the chosen setting.
     chosen: FusionSetting
     fold_choices: Sequence[FusionSetting]
-    tables: Mapping[str, Sequence[Comparison]]  # Each starts with the baseline.
+    # Each starts with the baseline or, if its name ends in VERSUS_FULL, with the full setting.
+    tables: Mapping[str, Sequence[Comparison]]
     table_settings: Mapping[str, Mapping[str, FusionSetting]]
     notes: Sequence[str]
+    headline_row_metrics: RowMetrics
 
     @classmethod
     def run(cls, grid: Grid, tuner: Tuner) -> Self:
@@ -63,30 +66,64 @@ class Study:
             for table in rows
         }
         settings = {t: {name: row.setting for name, row in rows[t].items()} for t in rows}
+        for table, full_first in _list_full_comparisons(grid, systems, rows).items():
+            tables[table] = compare_systems(full_first, tuner.groups, config.resamples, config.seed)
         notes = [*_describe_method(config, grid, ranking, tune, len(choice.by_fold)), *grid.notes]
         if "rules" in rows and "logistic" not in rows["rules"]:
             notes.append("There are too few tuning rows to fit `logistic`, so its row is omitted.")
         if not tuner.tune.baseline.scene.any():
             notes.append(
                 "The tuning rows have no scene mismatch, as in DGM4's own validation split, so "
-                "they show what SGS costs but not what it is for, and tend to switch it off. Add "
+                "they measure only the cost of SGS, and tend to choose the detector alone. Add "
                 "a file that has some to `ablation.tune_file`: DGM4+, or one from `sgs "
                 "swap_scenes`."
             )
         tested, tuned = [t.tested for t in trials], [t.tuned for t in trials] if tune else None
         chosen = choice.setting, choice.by_fold
-        return cls(config, grid, tested, tuned, ranking, results, *chosen, tables, settings, notes)
+        return cls(
+            config,
+            grid,
+            tested,
+            tuned,
+            ranking,
+            results,
+            *chosen,
+            tables,
+            settings,
+            notes,
+            choice.row_metrics,
+        )
 
     @property
     def headline(self) -> Comparison:
-        """The result to quote: the chosen setting's, on rows that had no part in choosing it."""
+        """The result to quote: the chosen setting's, on rows that were not used to choose it."""
         return self.results[-2 if self.tuned is None else -1]
 
 
+def _list_full_comparisons(
+    grid: Grid, systems: Mapping[str, RowMetrics], rows: Mapping[str, Mapping[str, Choice]]
+) -> dict[str, dict[str, RowMetrics]]:
+    """Return each table's systems with its full setting first, and without the detector alone.
+
+    The table `configured` has the grid's reference settings. A table is omitted if it has no full
+    setting, or no other row.
+    """
+    configured = grid.settings[grid.names.index(CONFIGURED)]
+    tables = {table: {n: row.row_metrics for n, row in rows[table].items()} for table in rows}
+    if configured.get_weights():
+        tables["configured"] = {name: systems[name] for name in grid.names[1:]}
+    full_names = get_full_row_names(configured) | {"configured": CONFIGURED}
+    return {
+        name + VERSUS_FULL: {full_names[name]: table[full_names[name]], **table}
+        for name, table in tables.items()
+        if full_names[name] in table and len(table) > 1
+    }
+
+
 def _describe_method(
-    config: Ablation, grid: Grid, ranking: Ranking, tune: Sweep | None, folds: int
+    config: Ablation, grid: Grid, ranking: Ranking, tune: Sweep | None, fold_count: int
 ) -> list[str]:
-    terms = [n if METRIC_SPECS[n].higher_is_better else f"100 − {n}" for n in ranking.terms]
+    terms = [n if get_term_spec(n).higher_is_better else f"100 − {n}" for n in ranking.terms]
     objective = terms[0] if len(terms) == 1 else f"mean of {', '.join(terms)}"
     notes = [
         f"The chosen setting has the highest {objective} among the {ranking.allowed.sum():,} of "
@@ -111,9 +148,9 @@ def _describe_method(
         )
     else:
         notes.append(
-            f"With no `ablation.tune_file`, the choice is cross-validated in {folds} folds by id: "
-            f"'{CROSS_VALIDATED}' grades each fold with the setting chosen on the others, and is "
-            f"the row to quote. '{REFITTED}' is chosen on all the rows, so its figures, which "
-            "`test` repeats, are optimistic."
+            f"With no `ablation.tune_file`, the choice is cross-validated in {fold_count} folds by "
+            f"id: '{CROSS_VALIDATED}' evaluates each fold with the setting chosen on the others, "
+            f"and is the row to quote. '{REFITTED}' is chosen on all the rows, so its figures, "
+            "which `test` repeats, are optimistic."
         )
     return notes

@@ -1,11 +1,13 @@
-"""Grade many fusion settings on one set of outputs, exactly as `test` grades one.
+"""Evaluate many fusion settings on one set of outputs, with the same results as `test`.
 
-It calls the same `fuse` and `grade`, but only on the rows and pieces that a setting can change.
+It calls `fuse_outputs` and `compute_row_metrics` only on the rows and pieces that can change.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -29,12 +31,17 @@ type FitInputs = tuple[Float64Array, Evidence, Evidence, BoolArray]
 
 
 class Sweep:
-    """Its grades and metrics cover the rows that count: those labelled and scored."""
+    """Evaluates settings on the rows that are labelled and scored.
 
-    def __init__(self, outputs: RawOutputs, labels: Labels):
+    `classes` has every row's `fake_cls`. Only a `METRIC@TYPE` objective needs it.
+    """
+
+    def __init__(self, outputs: RawOutputs, labels: Labels, classes: Sequence[str | None] = ()):
         self._outputs, self._labels = outputs, labels
         self._base = outputs.base or Detections.create_empty(len(labels.known), len(labels.pieces))
         self._rows = np.flatnonzero(labels.known)
+        known_classes = np.array(list(compress(classes, labels.known)), dtype=np.str_)
+        self.class_rows = {str(name): known_classes == name for name in np.unique(known_classes)}
         self.has_detector = outputs.base is not None
         # Fusion adds the scene's outputs to these wherever it applies.
         provided = outputs.base.provided if outputs.base else frozenset()
@@ -44,7 +51,7 @@ class Sweep:
         self._evidence: dict[Calibration | None, Evidence] = {}
 
     def evaluate_setting(self, setting: FusionSetting) -> RowMetrics:
-        """Return what `test` grades as `fused`, or as `scene` where there is no detector."""
+        """Return the per-row results of `test`'s `fused`, or of `scene` without a detector."""
         setting = setting if self.has_detector else get_scene_only_setting(setting)
         rule, weight = setting.build_rule(), setting.config.token_weight
         has_defaults = all(
@@ -91,7 +98,7 @@ class Sweep:
     def _select_known_pieces(
         self, min_conflict: float | None
     ) -> tuple[RawOutputs, Labels, IndexArray]:
-        """Return the rows that count, and each one's number of dropped true negatives.
+        """Select the known rows' outputs and labels, and count each row's dropped pieces.
 
         Under the default token fusion, a piece that is not edited, marked, or in conflict above
         `min_conflict` is a true negative. With None, every piece is kept.

@@ -7,13 +7,14 @@ from itertools import combinations
 
 from sgs.base.errors import InputError
 from sgs.config.fusion import TARGETS, Target
+from sgs.evaluation.ablation.config import get_term_spec
 from sgs.evaluation.ablation.tuning import Choice, Trial, Tuner
-from sgs.evaluation.metrics.specs import METRIC_SPECS
 from sgs.evaluation.metrics.values import Metrics
 from sgs.fusion.setting import FusionSetting
 from sgs.plugins import FUSION_RULES
 
-BINARY_WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0)  # Tried for each rule, besides the grid's.
+BINARY_WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0)  # Evaluated for each rule, with its start's own.
+ALL_CUES = "All cues, tuned"
 
 
 def choose_table_rows(
@@ -31,6 +32,11 @@ def choose_table_rows(
     }
 
 
+def get_full_row_names(configured: FusionSetting) -> dict[str, str]:
+    """Return the name of each table's row that removes and replaces nothing."""
+    return {"cues": ALL_CUES, "targets": " + ".join(TARGETS), "rules": configured.config.rule}
+
+
 def _constrain_cues(trials: Sequence[Trial]) -> Iterator[tuple[str, list[Trial]]]:
     weighted = [set(trial.setting.get_weights()) for trial in trials]
     cues = (
@@ -38,9 +44,10 @@ def _constrain_cues(trials: Sequence[Trial]) -> Iterator[tuple[str, list[Trial]]
         if trials
         else []
     )
-    rows = {f"Only {cue}": {cue} for cue in cues}
-    rows |= {f"Without {cue}": set(cues) - {cue} for cue in cues if len(cues) > 2}
-    rows |= {"All cues": set(cues)} if len(cues) > 1 else {}
+    # The suffix distinguishes these rows from the grid's untuned reference settings.
+    rows = {f"Only {cue}, tuned": {cue} for cue in cues}
+    rows |= {f"Without {cue}, tuned": set(cues) - {cue} for cue in cues if len(cues) > 2}
+    rows |= {ALL_CUES: set(cues)} if len(cues) > 1 else {}
     for name, enabled in rows.items():
         yield name, [trial for trial, own in zip(trials, weighted, strict=True) if own == enabled]
 
@@ -48,7 +55,7 @@ def _constrain_cues(trials: Sequence[Trial]) -> Iterator[tuple[str, list[Trial]]
 def _constrain_targets(
     baseline: Trial, trials: Sequence[Trial]
 ) -> Iterator[tuple[str, list[Trial]]]:
-    # Each output has its own metrics, so a subset's are those of the trial and of the baseline.
+    # Each metric depends on one output, so a subset of targets needs no new evaluation.
     trials = [trial for trial in trials if trial.setting.config.cascade == "flag"]
     for targets in (part for count in (1, 2, 3) for part in combinations(TARGETS, count)):
         kept = [trial for trial in trials if set(targets) <= set(trial.setting.config.targets)]
@@ -57,7 +64,7 @@ def _constrain_targets(
 
 def _restrict_trial(baseline: Trial, trial: Trial, targets: tuple[Target, ...]) -> Trial:
     def merge_metrics(alone: Metrics, fused: Metrics) -> Metrics:
-        return {k: (fused if METRIC_SPECS[k].output in targets else alone)[k] for k in fused}
+        return {k: (fused if get_term_spec(k).output in targets else alone)[k] for k in fused}
 
     return replace(
         trial,
@@ -71,7 +78,7 @@ def _restrict_trial(baseline: Trial, trial: Trial, targets: tuple[Target, ...]) 
 def _constrain_rules(
     tuner: Tuner, baseline: Trial, trials: Sequence[Trial]
 ) -> Iterator[tuple[str, list[Trial]]]:
-    """Every rule starts from the same settings, and has its own `binary_weight` tuned.
+    """Yield each rule's trials: the same starting settings with each of BINARY_WEIGHTS.
 
     Under cross-validation, a start chosen on some folds would leak into the others' results, so
     the start is the first trial: the configured setting.
@@ -85,6 +92,6 @@ def _constrain_rules(
             for start in starts
             for weight in dict.fromkeys([start.config.binary_weight, *BINARY_WEIGHTS])
         ]
-        # Too few rows to fit `logistic` on remove its row, not the table.
+        # If there are too few rows to fit `logistic`, omit only its row.
         with suppress(InputError):
             yield rule, tuner.measure_settings(settings, f"Tuning {rule}")

@@ -1,9 +1,9 @@
-"""Fit and choose settings on tuning rows, and grade them on rows that neither step used."""
+"""Fit and choose settings on tuning rows, and evaluate them on rows that neither step used."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.specs import METRIC_SPECS, RUN_METRICS
 from sgs.evaluation.metrics.values import Metrics, compute_metrics
+from sgs.evaluation.results.slices import compute_slice_metrics
 from sgs.fusion.logistic import LogisticModel, fit_logistic_model
 from sgs.fusion.outputs import IndexArray
 from sgs.fusion.setting import FusionSetting, get_calibration_file
@@ -25,7 +26,6 @@ from sgs.fusion.setting import FusionSetting, get_calibration_file
 THREADED_ROWS = 10_000
 # The type metrics are omitted: they are the slowest, and fusion does not change them.
 SWEPT_METRICS = [n for t in TARGETS for n in RUN_METRICS if METRIC_SPECS[n].output == t]
-compute_swept_metrics = partial(compute_metrics, names=SWEPT_METRICS)
 
 
 @dataclass(frozen=True)
@@ -87,13 +87,13 @@ class Tuner:
         return Choice(self.fit_setting(setting), by_fold, row_metrics)
 
     def evaluate_setting(self, setting: FusionSetting) -> RowMetrics:
-        """Grade the reported rows, with a fitted rule fitted on other rows."""
+        """Evaluate `setting` on the reported rows. A `logistic` rule is fitted on other rows."""
         if self.fold_rows and self._needs_fitting(setting):
             return self._pool_folds([setting] * len(self.fold_rows))
         return self.test.evaluate_setting(self.fit_setting(setting))
 
     def fit_setting(self, setting: FusionSetting, fold: int | None = None) -> FusionSetting:
-        """Fit on all the tuning rows, or on those outside `fold`."""
+        """Fit the rule of `setting` on all the tuning rows, or on the rows outside `fold`."""
         if not self._needs_fitting(setting):
             return setting
         names = list(setting.get_weights())
@@ -119,24 +119,34 @@ class Tuner:
 
     def _measure_setting(self, setting: FusionSetting) -> Trial:
         row_metrics = self.tune.evaluate_setting(self.fit_setting(setting))
-        tuned = compute_swept_metrics(row_metrics)
+        tuned = self._compute_metrics(self.tune, row_metrics)
         if not self.fold_rows:
-            return Trial(setting, compute_swept_metrics(self.evaluate_setting(setting)), tuned, [])
+            tested = self._compute_metrics(self.test, self.evaluate_setting(setting))
+            return Trial(setting, tested, tuned, [])
         pooled, by_fold = row_metrics, []
         for fold, rows in enumerate(self.fold_rows):
             if self._needs_fitting(setting):
                 row_metrics = self.test.evaluate_setting(self.fit_setting(setting, fold))
                 pooled = pooled.replace_rows(rows, row_metrics.select(rows))
-            by_fold.append(compute_swept_metrics(row_metrics.select(self.other_rows[fold])))
-        return Trial(
-            setting,
-            tuned if pooled is row_metrics else compute_swept_metrics(pooled),
-            tuned,
-            by_fold,
-        )
+            by_fold.append(self._compute_metrics(self.test, row_metrics, self.other_rows[fold]))
+        tested = tuned if pooled is row_metrics else self._compute_metrics(self.test, pooled)
+        return Trial(setting, tested, tuned, by_fold)
+
+    def _compute_metrics(
+        self, sweep: Sweep, row_metrics: RowMetrics, rows: IndexArray | None = None
+    ) -> Metrics:
+        """Return SWEPT_METRICS and the objective's typed terms, on `rows` of `sweep` or on all."""
+        row_metrics = row_metrics if rows is None else row_metrics.select(rows)
+        metrics = compute_metrics(row_metrics, SWEPT_METRICS)
+        for term, (name, fake_cls) in self.config.ablation.typed_terms.items():
+            metrics[term] = None
+            if (is_type := sweep.class_rows.get(fake_cls)) is not None:
+                selection = is_type if rows is None else is_type[rows], ~row_metrics.fake
+                metrics[term] = compute_slice_metrics(row_metrics, *selection, [name])[name]
+        return metrics
 
     def _pool_folds(self, settings: Sequence[FusionSetting]) -> RowMetrics:
-        """Grade each fold with its own setting."""
+        """Evaluate each fold's rows with that fold's entry in `settings`."""
         pooled = self.test.baseline
         for fold, (setting, rows) in enumerate(zip(settings, self.fold_rows, strict=True)):
             row_metrics = self.test.evaluate_setting(self.fit_setting(setting, fold))

@@ -1,4 +1,4 @@
-"""Grade a run from its predictions alone, so that a stored run has the metrics of a live one."""
+"""Compute per-row results from predictions alone, so that a loaded run has the same metrics."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -16,9 +16,9 @@ from sgs.fusion.outputs import NEGATIVE_LOGIT, Float32Array, IndexArray, convert
 
 
 def read_row_metrics(columns: Columns, records: Sequence[Record]) -> dict[str, RowMetrics]:
-    """Return the grades of every row, for each of SYSTEMS that has a verdict on all scored rows.
+    """Return the per-row results of each of SYSTEMS that has a verdict on all scored rows.
 
-    The detector alone therefore has no grades once the cascade has skipped a row.
+    The detector alone therefore has no results if the cascade has skipped a row.
     """
     is_scored = [error is None for error in columns["error"]]
     systems = [

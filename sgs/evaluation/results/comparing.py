@@ -1,8 +1,7 @@
-"""Compare the final outputs of finished runs on the same records."""
+"""Compare the outputs of finished runs on the same records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -11,13 +10,22 @@ from numpy.typing import NDArray
 
 from sgs.base.errors import InputError
 from sgs.base.store import hash_values
-from sgs.data.groups import assign_record_groups
 from sgs.data.predictions import RECORD_FIELDS
-from sgs.evaluation.metrics.paired import Comparison, compare_systems
+from sgs.data.record import Record
+from sgs.data.slices import OUTLET, TYPE, check_slice_counts
+from sgs.evaluation.metrics.paired import Comparison
 from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.results.column_metrics import count_word_outcomes
 from sgs.evaluation.results.evaluation import Evaluation
+from sgs.evaluation.results.slices import PairedRows, SliceComparison
 from sgs.fusion.outputs import BoolArray, IndexArray
+
+OUTPUT_NAMES = {"hammer": "detector", "scene": "scene", "fused": "fused"}  # By system.
+
+
+class RunOutput(NamedTuple):
+    path: Path  # A predictions file.
+    system: str | None = None  # One of SYSTEMS; by default, the most complete one.
 
 
 class RunComparison(NamedTuple):
@@ -25,6 +33,7 @@ class RunComparison(NamedTuple):
     row_count: int
     notes: list[str]
     counts_words: bool  # Whether the token metrics count whitespace words instead.
+    slices: Mapping[str, Mapping[str, SliceComparison]]  # By column, then by value.
 
 
 @dataclass(frozen=True)
@@ -45,8 +54,13 @@ class _ComparedRows:
     word_counts: IndexArray
 
     @classmethod
-    def build(cls, run: Evaluation) -> Self:
-        columns, system = run.columns, run.final_system
+    def build(cls, run: Evaluation, system: str) -> Self:
+        columns = run.columns
+        if system not in run.row_metrics:
+            raise InputError(
+                f"{run.path} has no `{OUTPUT_NAMES[system]}` output on every row. It has: "
+                f"{', '.join(OUTPUT_NAMES[name] for name in run.row_metrics)}."
+            )
         fields = zip(*(columns[name] for name in RECORD_FIELDS), strict=True)
         keys = np.array([hash_values(*map(str, values)) for values in fields], "S")
         hashes = np.array([value or "" for value in run.image_hashes], "S")
@@ -64,13 +78,18 @@ class _ComparedRows:
         )
 
 
-def compare_runs(paths: Mapping[str, Path]) -> RunComparison:
-    """Compare each predictions file with the first, on the rows that all of them grade."""
-    runs = {}
-    for name, path in paths.items():
+def compare_runs(outputs: Mapping[str, RunOutput], columns: Sequence[str] = ()) -> RunComparison:
+    """Compare each output with the first, on the rows that are labelled and scored in all runs.
+
+    The comparison is repeated on each slice of `columns`, which one of the runs must have stored.
+    """
+    runs, records = {}, list[Record]()
+    paths = {name: output.path for name, output in outputs.items()}
+    for name, (path, system) in outputs.items():
         evaluation = Evaluation.load(path)
-        runs[name] = _ComparedRows.build(evaluation)
-        records = [evaluation.records[index] for index in runs[name].order.tolist()]
+        runs[name] = _ComparedRows.build(evaluation, system or evaluation.final_system)
+        if not _has_columns(records, columns):
+            records = [evaluation.records[index] for index in runs[name].order.tolist()]
         del evaluation  # Before the next run is loaded.
     (first_name, first), *others = runs.items()
     for name, run in others:
@@ -85,23 +104,37 @@ def compare_runs(paths: Mapping[str, Path]) -> RunComparison:
     kept = np.logical_and.reduce([run.is_in_metrics for run in runs.values()])
     if not kept.any():
         raise InputError("No row is labelled and scored in every run: there is nothing to compare.")
-    systems = {name: run.row_metrics.select(kept) for name, run in runs.items()}
-    notes = [f"{name} is the `{run.system}` output in {paths[name]}." for name, run in runs.items()]
+    if not _has_columns(records, columns):
+        raise InputError(
+            f"No run has stored the columns {', '.join(columns)}. Run `sgs test --slices "
+            f"{','.join(columns)}` for one of them."
+        )
+    check_slice_counts(records, columns)
+    systems = {name: run.row_metrics for name, run in runs.items()}
+    notes = [
+        f"{name} is the `{OUTPUT_NAMES[run.system]}` output in {paths[name]}."
+        for name, run in runs.items()
+    ]
     if counts_words := not all(run.has_token_counts for run in runs.values()):
-        systems = {n: replace(systems[n], pieces=run.word_counts[kept]) for n, run in runs.items()}
+        systems = {n: replace(systems[n], pieces=run.word_counts) for n, run in runs.items()}
         notes.append(
             "A run has no token counts, so the text columns count whitespace words. Run `sgs test` "
             "again for token F1."
         )
-    elif len({int(g.pieces.sum()) for g in systems.values() if "tokens" in g.provided}) > 1:
-        notes.append("The detectors have different tokenizers; each is graded on its own tokens.")
+    elif len({int(s.pieces[kept].sum()) for s in systems.values() if "tokens" in s.provided}) > 1:
+        notes.append("The detectors have different tokenizers; each is measured on its own tokens.")
     if not kept.all():
         notes.append(
             f"{(~kept).sum():,} rows are unlabelled, or errors in a run, and are left out."
         )
-    hashes = max((run.image_hashes[kept].tolist() for run in runs.values()), key=any)
-    groups = assign_record_groups(list(compress(records, kept)), list(map(bytes.decode, hashes)))
-    return RunComparison(compare_systems(systems, groups), int(kept.sum()), notes, counts_words)
+    hashes = max((run.image_hashes.tolist() for run in runs.values()), key=any)
+    paired = PairedRows(systems, records, list(map(bytes.decode, hashes)))
+    results, slices = paired.compare_rows(kept), paired.compare_slices(columns, kept)
+    return RunComparison(results, int(kept.sum()), notes, counts_words, slices)
+
+
+def _has_columns(records: Sequence[Record], columns: Sequence[str]) -> bool:
+    return bool(records) and {TYPE, OUTLET, *(records[0].slice_values or ())}.issuperset(columns)
 
 
 def _have_same_images(first: _ComparedRows, second: _ComparedRows) -> bool:

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from sgs.base.errors import collect_errors, raise_problems
+from sgs.base.errors import InputError, collect_errors, raise_problems
 from sgs.base.store import Row
 from sgs.config import EvalConfig
 from sgs.data.groups import assign_record_groups
@@ -18,19 +18,22 @@ from sgs.data.masks import PackedMask
 from sgs.data.predictions import Columns
 from sgs.data.record import Record
 from sgs.data.records import read_records
+from sgs.data.slices import list_slice_values
 from sgs.evaluation.inference.pipeline import Pipeline, build_pipeline
 from sgs.evaluation.inference.run import Inference, run_inference
-from sgs.evaluation.metrics.paired import Comparison, compare_systems
+from sgs.evaluation.metrics.paired import Comparison
 from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.results.column_metrics import read_row_metrics
 from sgs.evaluation.results.predictions import build_columns
 from sgs.evaluation.results.provenance import Provenance, build_provenance
 from sgs.evaluation.results.reading import (
+    SLICE_PREFIX,
     build_stored_records,
     find_predictions_file,
     read_columns,
     read_metrics,
 )
+from sgs.evaluation.results.slices import PairedRows
 from sgs.fusion.outputs import BoolArray, Float32Array, Float64Array, IndexArray
 from sgs.fusion.setting import FusionSetting
 from sgs.runtime.processes import SINGLE_PROCESS, ProcessGroup
@@ -56,8 +59,11 @@ class Evaluation:
     def build(cls, inference: Inference, config: EvalConfig, setting: FusionSetting | None) -> Self:
         """Fuse the outputs of `inference` under `setting`, which `config` describes."""
         columns = build_columns(inference, setting)
+        records = [item.record for item in inference.items]
+        for column in records[0].slice_values or ():
+            columns[SLICE_PREFIX + column] = list_slice_values(records, column)
         return cls(
-            [item.record for item in inference.items],
+            records,
             columns,
             build_provenance(inference, config, setting, columns),
             subjects=inference.list_subjects(),
@@ -105,7 +111,7 @@ class Evaluation:
 
     @cached_property
     def row_metrics(self) -> dict[str, RowMetrics]:
-        """Every row's grades for `hammer` (the base detector), `scene` and `fused`, where on."""
+        """The per-row results of `hammer` (the base detector), `scene` and `fused`, where on."""
         return read_row_metrics(self.columns, self.records)
 
     @property
@@ -119,18 +125,19 @@ class Evaluation:
         return assign_record_groups(list(records), list(hashes))
 
     @cached_property
-    def comparisons(self) -> list[Comparison]:
+    def paired_rows(self) -> PairedRows:
         """The detector alone, then fused; or the one system that has metrics."""
-        if not self.is_in_metrics.any():
-            return []
         name = self.provenance.detector
         titles = {"hammer": name, "fused": f"{name} + SGS"} if name else {"scene": "Scene alone"}
-        systems = {
-            title: self.row_metrics[system].select(self.is_in_metrics)
-            for system, title in titles.items()
-            if system in self.row_metrics
-        }
-        return compare_systems(systems, self.assign_groups(self.is_in_metrics))
+        if method_name := self.provenance.config.get("method_name"):
+            titles[self.final_system] = method_name
+        systems = {titles[s]: self.row_metrics[s] for s in titles if s in self.row_metrics}
+        return PairedRows(systems, self.records, self.image_hashes)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """The comparison of `paired_rows` on all the rows that count; empty if there are none."""
+        return self.paired_rows.compare_rows(self.is_in_metrics) if self.is_in_metrics.any() else []
 
 
 def check_inputs(config: EvalConfig) -> tuple[list[Record], Pipeline]:
@@ -140,8 +147,12 @@ def check_inputs(config: EvalConfig) -> tuple[list[Record], Pipeline]:
     with collect_errors(problems):
         pipeline = build_pipeline(config)
         require_images = pipeline.needs_images
+        if pipeline.fusion and pipeline.detector and pipeline.detector.name == config.method_name:
+            raise InputError(f"method_name {config.method_name!r} is the detector's name.")
     with collect_errors(problems):
-        records = read_records(config, require_images=require_images)
+        records = read_records(
+            config, require_images=require_images, slices=config.slices, where=config.where
+        )
     raise_problems(problems)
     return records, pipeline
 

@@ -1,9 +1,12 @@
 """What produced a run's predictions: its settings, the hashes of its inputs, and its caveats."""
 
 import platform
+import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Self
 
 from sgs.base.files import hash_file
@@ -15,7 +18,9 @@ from sgs.evaluation.inference.run import Inference
 from sgs.fusion.setting import FusionSetting, get_calibration_file
 
 DEMO_DIRECTORY = "demo-sample"
-SPEED_KEYS = {"batch_size_val", "workers", "report", "recompute"}
+# The keys that change no score or metric.
+UNHASHED_KEYS = {"batch_size_val", "workers", "report", "recompute", "method_name", "slices"}
+GIT_TIMEOUT_SECONDS = 5
 LIBRARIES = ("hammer-sgs", "torch", "timm", "transformers", "tokenizers", "pillow", "numpy")
 DGM4_TEST_ROWS, DGM4_TEST_IDS = 50_705, 18_360
 
@@ -24,8 +29,8 @@ DGM4_TEST_ROWS, DGM4_TEST_IDS = 50_705, 18_360
 class Provenance:
     """The fields of the metrics file that the predictions do not determine, as JSON values.
 
-    `hashes`, `runtimes` and `versions` are empty for a run that stores no outputs. Every field has
-    its default for a predictions file with no metrics file beside it.
+    The last four fields are empty for a run that stores no outputs. Every field has its default
+    for a predictions file with no metrics file beside it.
     """
 
     detector: str | None = None  # The base detector's name.
@@ -37,10 +42,11 @@ class Provenance:
     hashes: Row = field(default_factory=dict)
     runtimes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
+    working_directory: str | None = None  # Where the relative paths in `config` start.
 
     @classmethod
     def parse(cls, metrics: Row) -> Self:
-        """Take the fields from the contents of a metrics file."""
+        """Read the fields from the contents of a metrics file."""
         values = {f.name: metrics[f.name] for f in fields(cls) if f.name in metrics}
         # A file that does not name its detector is older than all but HAMMER and score tables.
         is_hammer = metrics.get("hammer") and not metrics.get("config", {}).get("detector_table")
@@ -50,7 +56,7 @@ class Provenance:
 def build_provenance(
     inference: Inference, config: EvalConfig, setting: FusionSetting | None, columns: Columns
 ) -> Provenance:
-    """`columns` are the predictions of `inference` under `setting`."""
+    """Describe the run whose predictions, from `inference` under `setting`, are `columns`."""
     detector, stores = inference.pipeline.detector, inference.stores.stores
     unscored_count = len(inference.errors)
     skipped_count = columns["hammer_flag"].count(None) - unscored_count if detector else 0
@@ -77,11 +83,13 @@ def build_provenance(
         stored["runtimes"] = {name: sorted(store.runtimes) for name, store in models.items()}
         stored["versions"] = {"python": platform.python_version()}
         stored["versions"] |= {name: version(name) for name in LIBRARIES}
+        stored["versions"] |= {"commit": commit} if (commit := read_commit()) else {}
+        stored["working_directory"] = str(Path.cwd())
     return Provenance(
         detector=detector.name if detector else None,
         rows=rows,
         published=detector.published if detector and _is_dgm4_test(inference) else None,
-        notes=_build_notes(inference, config, rows),
+        notes=_build_notes(inference, config, setting, rows),
         fusion=_describe_fusion(setting) if setting else None,
         config=config.model_dump(mode="json"),
         **stored,
@@ -92,11 +100,26 @@ def hash_inputs(inference: Inference, config: EvalConfig, setting: FusionSetting
     """Return a hash that is equal for runs with equal settings and inputs of equal content."""
     paths = [*inference.read_summary.files, *(table.path for table in config.score_tables)]
     return hash_values(
-        config.model_dump(mode="json", exclude=SPEED_KEYS),
+        config.model_dump(mode="json", exclude=UNHASHED_KEYS),
         [hash_file(path) for path in (*paths, get_calibration_file(config)) if path],
         setting and setting.identify_rule(),
         [(stage.settings, keys) for stage, keys in inference.stores.keys.items()],
     )
+
+
+def read_commit(root: Path = Path(__file__).parents[3]) -> str | None:
+    """Return the Git commit of the checkout `root`, with `-dirty` if a tracked file has changed.
+
+    Return None if `root` is not a checkout, as after `pip install`, or if Git cannot run.
+    """
+    if not (root / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.check_output(
+            command, cwd=root, stderr=subprocess.DEVNULL, text=True, timeout=GIT_TIMEOUT_SECONDS
+        ).strip()
+    return None
 
 
 def _is_dgm4_test(inference: Inference) -> bool:
@@ -117,7 +140,9 @@ def _describe_fusion(setting: FusionSetting) -> Row:
     }
 
 
-def _build_notes(inference: Inference, config: EvalConfig, rows: Mapping[str, int]) -> list[str]:
+def _build_notes(
+    inference: Inference, config: EvalConfig, setting: FusionSetting | None, rows: Mapping[str, int]
+) -> list[str]:
     detector, errors = inference.pipeline.detector, inference.errors
     notes = [*inference.pipeline.list_detector_notes(), *inference.read_summary.notes]
     if errors:
@@ -145,6 +170,9 @@ def _build_notes(inference: Inference, config: EvalConfig, rows: Mapping[str, in
             f"The cascade skipped {detector.name} on {rows['skipped_by_cascade']:,} rows, so "
             f"{detector.name} alone has no figures. `fusion.cascade=flag` fills them in."
         )
+    if setting and not setting.get_weights():
+        result = f"the fused outputs equal {detector.name}'s" if detector else "no row is flagged"
+        notes.append(f"Every cue's weight is 0, so there is no scene score, and {result}.")
     sgs = config.sgs
     if sgs and sgs.head and sgs.segmenter.type != "head" and not config.fusion.calibration:
         notes.append(

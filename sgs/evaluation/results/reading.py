@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import batched, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CHUNK_ROWS = 1024
+SLICE_PREFIX = "slice_"  # Of the fields that hold `Record.slice_values`.
 
 
 def load_run(path: str | Path) -> "pd.DataFrame":
@@ -76,7 +78,13 @@ def build_stored_records(columns: Columns) -> list[Record]:
     has_ids = [item is not None for item in columns.get("news_item", images)]
     labels = (columns[name] for name in ("fake_cls", "fake_image_box", "fake_text_pos"))
     fields: list[Any] = [columns["id"], images, images, columns["text"], datasets, *labels, has_ids]
-    return list(map(Record, *fields))
+    records = list(map(Record, *fields))
+    if names := [name for name in columns if name.startswith(SLICE_PREFIX)]:
+        records = [
+            replace(r, slice_values={n.removeprefix(SLICE_PREFIX): columns[n][i] for n in names})
+            for i, r in enumerate(records)
+        ]
+    return records
 
 
 def _read_rows(path: Path) -> Iterator[Row]:

@@ -103,8 +103,9 @@ def _list_data_roots(run: Evaluation, config: EvalConfig, dataset: Dataset) -> l
 
 
 def _list_path_candidates(run: Evaluation, path: Path) -> list[Path]:
-    """List what `path` may refer to: the run's working directory is not recorded."""
-    bases = Path.cwd(), *get_output_directory(run).parents
+    """List the locations of a run's `path`, allowing for a project that has moved."""
+    recorded = Path(run.provenance.working_directory or Path.cwd())
+    bases = recorded, Path.cwd(), *get_output_directory(run).parents
     return list(dict.fromkeys(base / path for base in bases))
 
 

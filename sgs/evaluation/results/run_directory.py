@@ -12,10 +12,12 @@ from typing import Any, Self
 
 import orjson
 
+from sgs.base.errors import InputError
 from sgs.base.files import acquire_write_lock, hash_file, read_text, write_atomically, write_text
 from sgs.base.text import escape_controls
 from sgs.config import EvalConfig
 from sgs.data.tables import remove_gzip_suffix
+from sgs.evaluation.inference.stores import STORE_DIRECTORY
 from sgs.evaluation.metrics.specs import ORIGINAL_METRICS
 from sgs.evaluation.metrics.values import Metrics
 from sgs.evaluation.results.evaluation import Evaluation
@@ -23,7 +25,7 @@ from sgs.evaluation.results.evaluation import Evaluation
 RUN_FILES = (
     *(("predictions", ".jsonl"), ("report", ".html"), ("shell", ".txt")),
     *(("paper", ".json"), ("paper", ".txt")),
-    *(("table", ".tex"), ("table", ".md"), ("table", ".csv")),
+    *(("table", ".tex"), ("table", ".compact.tex"), ("table", ".md"), ("table", ".csv")),
 )
 
 
@@ -42,7 +44,7 @@ class RunDirectory:
         log_num: str | None,
         input_hash: str,
     ) -> Self:
-        """By default, runs that could give different results get different directories."""
+        """Name the directory `log_num`, or by default after the config, data and `input_hash`."""
         stem = remove_gzip_suffix(config.val_file[0].path).stem
         log_num = log_num or f"{Path(config_name).stem}-{stem}-{input_hash[:8]}"
         return cls(
@@ -70,9 +72,9 @@ class RunDirectory:
         return acquire_write_lock(self.get_path(".lock", ""), f"*_{glob.escape(self.name)}[._]*")
 
     def write(self, evaluation: Evaluation, summary: Mapping[str, Any], epoch: str) -> None:
-        self.archive_superseded(
-            self.get_path("metrics", ".json"), starmap(self.get_path, RUN_FILES)
-        )
+        slice_tables = self.path.glob(f"table_{glob.escape(self.name)}.by_*")
+        files = [*starmap(self.get_path, RUN_FILES), *slice_tables]
+        self.archive_superseded(self.get_path("metrics", ".json"), files)
         with (
             write_atomically(self.get_path("predictions", ".jsonl")) as path,
             path.open("wb") as file,
@@ -91,6 +93,21 @@ class RunDirectory:
             _append_line(
                 self.get_path("results", "_fused.txt"), format_result_line(summary["fused"], epoch)
             )
+
+
+def find_output_directory(predictions: Path) -> Path | None:
+    """Return the nearest parent of a run's `predictions` that has stored outputs, if any."""
+    return next((p for p in predictions.parents[1:] if (p / STORE_DIRECTORY).is_dir()), None)
+
+
+def read_epoch(predictions: Path) -> str | None:
+    """Return the `--test_epoch` in the results file beside `predictions`, if there is one."""
+    name = predictions.stem.replace("predictions_", "results_", 1)
+    with suppress(InputError, ValueError, LookupError):
+        return str(
+            json.loads(read_text(predictions.with_name(f"{name}.txt")).splitlines()[-1])["epoch"]
+        )
+    return None
 
 
 def format_result_line(metrics: Metrics | None, epoch: str) -> str:

@@ -1,21 +1,21 @@
 """The contents of a run's metrics file: its figures, their slices and its provenance."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sgs.data.predictions import SYSTEMS
-from sgs.data.record import PRISTINE, Record
+from sgs.data.record import Record
+from sgs.data.slices import OUTLET, TYPE, list_slice_values
 from sgs.evaluation.metrics.values import (
     Metrics,
     compute_auc,
     compute_mean_percent,
-    compute_metrics,
     count_metric_rows,
 )
 from sgs.evaluation.results.evaluation import Evaluation
+from sgs.evaluation.results.slices import compute_slice_metrics, find_slice_rows
 from sgs.fusion.outputs import BoolArray
 
 VERSION = 1
@@ -24,6 +24,8 @@ VERSION = 1
 def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     is_in_metrics, is_scored = evaluation.is_in_metrics, evaluation.is_scored
     provenance, scene = dict(vars(evaluation.provenance)), evaluation.row_metrics.get("scene")
+    if (fusion := provenance["fusion"]) and not any(fusion["weights"].values()):
+        scene = None  # With no weighted cue, there is no scene score that could abstain.
     counts = [
         count_metric_rows(row_metrics.select(is_in_metrics))
         for row_metrics in evaluation.row_metrics.values()
@@ -50,42 +52,29 @@ def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def find_outlets(records: Sequence[Record]) -> list[str]:
-    """Return each row's news outlet, or "": DGM4 names it in the path of the item's original."""
-    keys = [record.news_item or index for index, record in enumerate(records)]
-    found = {
-        key: match[1]
-        for key, record in zip(keys, records, strict=True)
-        if record.dataset != "dgm4plus"  # Its `origin` directory names a class.
-        and (match := re.search(r"(?:^|[/\\])origin[/\\]([^/\\]+)[/\\]", record.image))
-    }
-    return [found.get(key, "") for key in keys]
+    """Return each row's news outlet, or "" if it is unknown."""
+    return list_slice_values(records, OUTLET)
 
 
 def _compute_system_metrics(evaluation: Evaluation, rows: BoolArray) -> dict[str, Metrics | None]:
-    found = {
-        name: compute_metrics(each.select(rows)) for name, each in evaluation.row_metrics.items()
+    metrics = {
+        name: compute_slice_metrics(each, rows, evaluation.is_in_metrics & ~each.fake)
+        for name, each in evaluation.row_metrics.items()
     }
-    return {name: found.get(name) for name in SYSTEMS}
+    return {name: metrics.get(name) for name in SYSTEMS}
 
 
 def _compute_slices(evaluation: Evaluation) -> dict[str, Any]:
-    is_in_metrics = evaluation.is_in_metrics
-    classes = np.array([record.fake_cls or "" for record in evaluation.records])
-    slices: dict[str, Any] = {}
-    for kind, values in (("type", classes), ("outlet", np.array(find_outlets(evaluation.records)))):
-        slices[kind] = {
-            name: {"rows": int(rows.sum()), **_compute_system_metrics(evaluation, rows)}
-            for name in sorted(set(values[is_in_metrics].tolist()) - {""})
-            for rows in [is_in_metrics & (values == name)]
+    columns = dict.fromkeys([TYPE, OUTLET, *evaluation.provenance.config.get("slices", ())])
+    return {
+        column: {
+            value: {"rows": int(rows.sum()), **_compute_system_metrics(evaluation, rows)}
+            for value, rows in find_slice_rows(
+                evaluation.records, column, evaluation.is_in_metrics
+            ).items()
         }
-    # One class has no ROC curve, so it is ranked against the pristine rows.
-    for name, metrics in slices["type"].items():
-        rows = is_in_metrics & ((classes == name) | (classes == PRISTINE))
-        for system, row_metrics in evaluation.row_metrics.items():
-            metrics[system]["AUC_cls"] = compute_auc(
-                row_metrics.scores[rows], row_metrics.fake[rows]
-            )
-    return slices
+        for column in columns
+    }
 
 
 def _compute_cue_metrics(evaluation: Evaluation) -> dict[str, Metrics]:

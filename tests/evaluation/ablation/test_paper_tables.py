@@ -1,6 +1,7 @@
 """The tables for a paper, the fitted rule's files, and the challenge's submission."""
 
 import json
+import re
 import shutil
 import subprocess
 import zipfile
@@ -12,15 +13,16 @@ from sklearn.metrics import f1_score
 from sgs import load_run
 from sgs.cli import main
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED_ORDER = "AUC | EER | ACC | mAP | CF1 | OF1 | IoU mean | IoU50 | IoU75 | Token P | Token R"
 
 
 @pytest.fixture(scope="module")
 def directory(simulated):
     ablation = {"grid": {"weights": {"backdrop": 0}}, "tune_file": simulated.val}
-    assert (
-        simulated.run("ablate", "paper", ablation=ablation) == simulated.run("test", "paper") == 0
-    )
+    assert simulated.run("ablate", "paper", ablation=ablation, slices="type") == 0
+    assert simulated.run("test", "paper", slices="type") == 0
     return simulated.results / "paper"
 
 
@@ -39,7 +41,7 @@ def test_the_main_table_has_the_run_s_metrics_in_the_published_order(simulated, 
 @pytest.mark.parametrize(
     ("table", "name"),
     [
-        ("cues", "Only fg_bg"),
+        ("cues", "Only fg_bg, tuned"),
         ("targets", "box"),
         ("targets", "binary + tokens"),
         ("rules", "product"),
@@ -99,15 +101,24 @@ def test_fused_types_add_the_scene_s_flag(directory):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_every_latex_table_compiles_within_the_page(directory, tmp_path):
-    tables = "".join(rf"\input{{{path}}}\clearpage" for path in directory.glob("*/*.tex"))
-    preamble = r"\documentclass{article}\usepackage{booktabs}\setlength{\textwidth}{17.5cm}"
+@pytest.mark.parametrize(
+    ("packages", "width"), [("booktabs", "17.5cm"), ("booktabs,graphicx", "12cm")]
+)
+def test_every_latex_table_compiles_within_the_page(directory, tmp_path, packages, width):
+    paths = list(directory.glob("*/*.tex"))
+    tables = "".join(rf"\input{{{path}}}\clearpage" for path in paths)
+    preamble = (
+        rf"\documentclass{{article}}\usepackage{{{packages}}}\setlength{{\textwidth}}{{{width}}}"
+    )
     (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{tables}\end{{document}}")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     output = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stdout
-    assert "(6 pages" in output and "Overfull" not in output
+    assert len(paths) == 24 and "(24 pages" in output
+    assert "Overfull" not in output and "too large" not in output
+    labels = re.findall(r"\\newlabel\{(.*?)\}", (tmp_path / "paper.aux").read_text())
+    assert sorted(labels) == sorted(f"tab:paper/{p.parent.name}/{p.stem}" for p in paths)
 
 
 def test_a_submission_is_scored_with_the_challenge_s_labels(simulated, tmp_path, capsys):
@@ -154,3 +165,37 @@ def test_one_comparison_has_one_p_value_in_every_table(directory):
     assert configured[expected.index].tolist() == pytest.approx(expected.tolist(), abs=1e-9)
     chosen = read_p_values("ablation/table_all.csv", "Chosen")
     assert chosen.equals(read_p_values("ablation/summary.csv", "Chosen")[chosen.index])
+
+
+def test_a_row_label_has_the_same_metrics_in_every_table(directory):
+    paths = [*directory.glob("*/*_table.csv"), *directory.glob("*/table_all.csv")]
+    rows = pd.concat(map(pd.read_csv, [*paths, directory / "ablation/summary.csv"]))
+    assert {"Without bg_text", "Only fg_bg", "Only fg_bg, tuned"} <= set(rows.name)
+    assert (rows.groupby("name")[["AUC_cls", "ACC_cls", "F1_tok"]].nunique() == 1).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("table", "full", "name"),
+    [("targets", "binary + box + tokens", "binary"), ("rules", "gated", "sum")],
+)
+def test_a_row_against_the_full_setting_equals_a_comparison_of_two_runs(
+    simulated, directory, table, full, name
+):
+    settings = simulated.ablation("paper")["table_settings"][table]
+    assert simulated.run("test", "full", fusion=settings[full]) == 0
+    assert simulated.run("test", "part", fusion=settings[name]) == 0
+    output = ["--output_dir", str(simulated.results), "-l", "part"]
+    assert main(["ablate", *output, "--compare", "full", f"{name}=part"]) == 0
+    expected = pd.read_csv(simulated.results / "part/comparison/table_runs.csv", index_col="name")
+    actual = pd.read_csv(directory / f"ablation/{table}_vs_full_table.csv", index_col="name")
+    assert actual.index[0] == full and expected.filter(like="_diff").loc[name].any()
+    pd.testing.assert_series_equal(actual.loc[name, expected.columns], expected.loc[name])
+
+
+def test_the_compact_table_has_the_same_marks_and_no_intervals(directory):
+    full, compact = (
+        (directory / f"evaluation/table_all{suffix}.tex").read_text() for suffix in ("", ".compact")
+    )
+    pattern = r"\\(?:textbf|underline)\{[\d.]+\}"
+    assert re.findall(pattern, compact) == re.findall(pattern, full) != []
+    assert "Holm" in compact and "interval" not in compact and r"\tiny" not in compact

@@ -11,6 +11,8 @@ from sgs.config import load_config
 from sgs.evaluation.ablation.config import AblationConfig
 from sgs.evaluation.ablation.grid import Grid
 
+pytestmark = pytest.mark.slow
+
 HEAD_CUES = {"fg_text": "caption", "bg_text": "caption", "fg_bg": "picture", "backdrop": "picture"}
 # One value a key, so that there is nothing to plot.
 POINT = {"weights": {"backdrop": 0}, "false_alarm_rate": 0.02, "token_weight": 0}
@@ -73,8 +75,35 @@ def test_the_sweep_s_table_has_both_the_rate_asked_for_and_the_one_measured(simu
 
 def test_the_printed_command_survives_a_shell(simulated, capsys):
     assert simulated.run("ablate", "it's mine", ablation={"grid": POINT}) == 0
-    command = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    command = shlex.split(capsys.readouterr().out.splitlines()[-1].partition(": sgs ")[2])
     assert command[-1] == str(simulated.results / "it's mine/ablation/chosen.yaml")
+    assert main(command) == 0  # The simulated models cannot load, so the outputs were reused.
+
+
+def test_choosing_the_detector_alone_is_stated_and_is_no_abstention(simulated, capsys):
+    ablation = {"grid": POINT, "objective": "false_alarm_rate"}
+    assert simulated.run("ablate", "none", ablation=ablation, report=True) == 0
+    report = simulated.results / "none/ablation/report_all.html"
+    assert simulated.run_config("test", report.with_name("chosen.yaml"), "none") == 0
+    output = capsys.readouterr().out
+    assert "Chosen: HAMMER alone." in output and f"Report: {report}\n" in output
+    assert "abstain" not in output and "scene score abstains" not in report.read_text()
+    assert "the fused outputs equal HAMMER's" in output
+
+
+def test_a_typed_objective_is_the_metric_of_that_type_s_slice(simulated):
+    terms = {"AUC_cls": "scene_mismatch", "F1_tok": "face_swap&text_swap", "ACC_cls": "orig"}
+    objective = ["AUC_cls@scene_mismatch", "F1_tok@text_swap&face_swap", "ACC_cls@pristine"]
+    ablation = {"grid": POINT, "objective": objective}
+    assert simulated.run("ablate", "typed", ablation=ablation, method_name="Ours") == 0
+    assert simulated.run("test", "typed") == 0
+    slices = simulated.metrics("typed")["slices"]["type"]
+    expected = [slices[fake_cls]["fused"][name] for name, fake_cls in terms.items()]
+    directory = simulated.results / "typed/ablation"
+    configured = pd.read_csv(directory / "sweep.csv").iloc[1]
+    assert configured.filter(like="@").tolist() == pytest.approx(expected)
+    assert configured.tune_objective == pytest.approx(sum(expected) / 3)
+    assert pd.read_csv(directory / "table_all.csv").name.tolist() == ["HAMMER alone", "Ours"]
 
 
 def test_a_card_does_not_call_the_cascade_s_skip_an_abstention(simulated):
@@ -119,6 +148,10 @@ def test_tuning_rows_that_share_an_id_are_left_out(simulated, capsys):
         ("ablation.tune_file={test}", "Every row of `ablation.tune_file`"),
         ("ablation.tune_file=absent.json", "null to cross-validate"),
         ("val_file={{path: {test}, only: face_swap}}", "no pristine row"),
+        ("val_file={{path: {test}, only: orig}}", "no fake row"),
+        ("ablation.objective=AUC_cls@miscaptioned", "needs rows of the type miscaptioned"),
+        ("ablation.objective=AUC_cls@face_swp", "Did you mean 'face_swap'"),
+        ("method_name=HAMMER alone", "name of another row"),
         ("ablation.fold=3", "Did you mean 'folds'"),
         ("ablation.objective=speed", "AUC_cls"),
         ("sgs=false", "nothing to sweep"),

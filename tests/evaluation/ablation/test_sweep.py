@@ -14,7 +14,9 @@ from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.ablation.tuning import Tuner
 from sgs.evaluation.inference.items import assign_item_groups
 from sgs.evaluation.metrics.values import compute_metrics
-from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
+from sgs.evaluation.results.column_metrics import read_row_metrics
+from sgs.evaluation.results.evaluation import check_inputs, infer_records
+from sgs.evaluation.results.predictions import build_columns
 from sgs.fusion.rule import FusionRule
 
 HEAD_CUES = {"fg_text": "caption", "bg_text": "caption", "fg_bg": "picture", "backdrop": "picture"}
@@ -40,12 +42,12 @@ class EveryRowRule(FusionRule):
         return inputs.base.token_logits + np.float32([0, 4])
 
 
-def make_tuner(config, inference):
+def build_tuner(config, inference):
     sweep = Sweep(inference.outputs, inference.labels)
     return Tuner(config, "HAMMER", sweep, assign_item_groups(inference.items), None)
 
 
-def make_grid(simulated, grid, **keys):
+def build_grid(simulated, grid, **keys):
     config = parse_config(AblationConfig, {**simulated.keys, **keys, "ablation": {"grid": grid}})
     return config, Grid.build(config, HEAD_CUES, "HAMMER")
 
@@ -65,8 +67,9 @@ def make_grid(simulated, grid, **keys):
         ({"fusion": {"raw_cues": True}}, {"weights": [0, 1], "threshold": [-9, 0.5]}, "fused"),
     ],
 )
-def test_the_sweep_grades_every_row_as_the_test_loop_does(simulated, keys, grid, system):
-    config, grid = make_grid(simulated, grid, **keys)
+@pytest.mark.slow
+def test_the_sweep_evaluates_every_row_as_the_test_loop_does(simulated, keys, grid, system):
+    config, grid = build_grid(simulated, grid, **keys)
     inference = infer_records(*check_inputs(config), simulated.results)
     items = [
         replace(item, record=replace(item.record, word_positions=None))
@@ -77,10 +80,12 @@ def test_the_sweep_grades_every_row_as_the_test_loop_does(simulated, keys, grid,
     inference = replace(inference, items=items)
     known = np.random.default_rng(0).random(400) < 0.9
     optimized = Sweep(inference.outputs, replace(inference.labels, known=known))
-    for rule in grid.settings:
-        whole = Evaluation.build(inference, config, rule)
-        expected = whole.row_metrics[system].select(known)
-        actual = optimized.evaluate_setting(rule)
+    records = [item.record for item in items]
+    for setting in grid.settings:
+        expected = read_row_metrics(build_columns(inference, setting), records)[system].select(
+            known
+        )
+        actual = optimized.evaluate_setting(setting)
         for name, array in actual.arrays.items():
             if name != "type_logits" or system == "fused":
                 np.testing.assert_array_equal(array, getattr(expected, name), err_msg=name)
@@ -88,38 +93,39 @@ def test_the_sweep_grades_every_row_as_the_test_loop_does(simulated, keys, grid,
 
 
 def test_threads_keep_the_settings_in_order(simulated, monkeypatch):
-    config, grid = make_grid(simulated, EVERY_KEY)
+    config, grid = build_grid(simulated, EVERY_KEY)
     inference = infer_records(*check_inputs(config), simulated.results)
-    tuner = make_tuner(config, inference)
+    tuner = build_tuner(config, inference)
     expected = tuner.measure_settings(grid.settings[:20], "")
     monkeypatch.setattr(tuning, "THREADED_ROWS", 0)
     assert tuner.measure_settings(grid.settings[:20], "") == expected
 
 
-def test_each_fold_is_graded_by_the_setting_chosen_without_it(simulated):
-    config, grid = make_grid(simulated, {"weights": [0, 1], "false_alarm_rate": [0.02, 0.1]})
+@pytest.mark.slow
+def test_each_fold_is_evaluated_with_the_setting_chosen_without_it(simulated):
+    config, grid = build_grid(simulated, {"weights": [0, 1], "false_alarm_rate": [0.02, 0.1]})
     inference = infer_records(*check_inputs(config), simulated.results)
     outputs, labels = inference.outputs, inference.labels
     groups = assign_item_groups(inference.items)
-    study = Study.run(grid, make_tuner(config, inference))
-    folds, right = assign_folds(groups, config.ablation), 0
+    study = Study.run(grid, build_tuner(config, inference))
+    folds, accuracy = assign_folds(groups, config.ablation), 0
     for fold in range(5):
-        held, others = (
+        held_out, others = (
             Sweep(outputs, replace(labels, known=rows)) for rows in (folds == fold, folds != fold)
         )
         metrics = [compute_metrics(others.evaluate_setting(setting)) for setting in grid.settings]
         choice = Ranking.build(metrics, config.ablation).find_best()
         assert study.fold_choices[fold] is grid.settings[choice]
-        right += (
-            compute_metrics(held.evaluate_setting(grid.settings[choice]))["ACC_cls"]
+        accuracy += (
+            compute_metrics(held_out.evaluate_setting(grid.settings[choice]))["ACC_cls"]
             * (folds == fold).mean()
         )
     assert len(set(map(id, study.fold_choices))) > 1
     assert study.headline.name == "Cross-validated"
-    assert study.headline.metrics["ACC_cls"] == pytest.approx(right)
+    assert study.headline.metrics["ACC_cls"] == pytest.approx(accuracy)
 
 
-def test_folds_keep_a_news_item_whole():
+def test_folds_keep_a_news_item_together():
     groups = np.random.default_rng(0).permutation(np.arange(300) // 3)
     folds = assign_folds(groups, Ablation())
     assert len(set(zip(groups, folds, strict=True))) == 100
@@ -147,7 +153,7 @@ def test_the_choice_obeys_the_cap(keys, best):
 
 
 def test_the_references_are_always_tried(simulated):
-    _, grid = make_grid(simulated, {"token_weight": [0, 1]}, fusion={"weights": {"fg_bg": 3}})
+    _, grid = build_grid(simulated, {"token_weight": [0, 1]}, fusion={"weights": {"fg_bg": 3}})
     weights = {
         name: rule.get_weights() for name, rule in zip(grid.names, grid.settings, strict=False)
     }
@@ -171,13 +177,13 @@ def test_the_references_are_always_tried(simulated):
 )
 def test_a_bad_grid_is_refused_with_the_cause(simulated, grid, message):
     with pytest.raises(InputError, match=message):
-        make_grid(simulated, grid)
+        build_grid(simulated, grid)
 
 
-def test_a_fitted_rule_never_sees_the_labels_of_the_fold_that_it_grades(simulated):
-    config, grid = make_grid(simulated, {"rule": "logistic"})
+def test_a_fitted_rule_never_sees_the_labels_of_the_fold_that_it_is_evaluated_on(simulated):
+    config, grid = build_grid(simulated, {"rule": "logistic"})
     inference = infer_records(*check_inputs(config), simulated.results)
-    tuner = make_tuner(config, inference)
+    tuner = build_tuner(config, inference)
     fold, fake = tuner.fold_rows[0], inference.labels.fake.copy()
     fake[fold] = ~fake[fold]
     flipped = Sweep(inference.outputs, replace(inference.labels, fake=fake))

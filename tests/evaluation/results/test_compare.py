@@ -13,7 +13,7 @@ from sgs.evaluation.results.summary import summarize_evaluation
 
 
 def compare_paths(*paths):
-    return compare_runs(parse_named_runs(list(map(str, paths))))[:3]
+    return compare_runs(parse_named_runs(list(map(str, paths)), Path()))[:3]
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,7 @@ def runs(simulated):
     return simulated.results
 
 
+@pytest.mark.slow
 def test_two_runs_compare_as_an_ablation_does(simulated, runs):
     arguments = ["--compare", runs / "alone", runs / "both", "--output_dir", runs, "-l", "pair"]
     assert main(["ablate", *map(str, arguments)]) == 0
@@ -122,3 +123,34 @@ def test_a_score_only_run_has_no_box_metrics_without_its_metrics_file(
 def test_a_loaded_run_has_the_metrics_file_s_contents(simulated, runs):
     summary = summarize_evaluation(Evaluation.load(runs / "both"))
     assert json.loads(json.dumps(summary)) == simulated.metrics("both")
+
+
+@pytest.mark.slow
+def test_the_outputs_of_one_run_compare_under_any_name(simulated, runs):
+    assert simulated.run("test", "lr=0.1:b") == 0
+    arguments = ["a=b=lr=0.1:b:detector", f"{runs}/lr=0.1:b:scene", "--compare=-SGS=lr=0.1:b"]
+    output = ["--output_dir", str(runs), "-l", "outputs", "--slices", "type"]
+    assert main(["ablate", *output, "--compare", *arguments]) == 0
+    table = pd.read_csv(runs / "outputs/comparison/table_runs.csv")
+    assert table.name.tolist() == ["a=b", "Run B", "'-SGS"]
+    metrics = simulated.metrics("both")
+    expected = [metrics[system]["AUC_cls"] for system in ("hammer", "scene", "fused")]
+    assert table.AUC_cls.tolist() == pytest.approx(expected)
+    by_type = pd.read_csv(runs / "outputs/comparison/table_runs.by_type.csv", index_col="slice")
+    scene_metrics = metrics["slices"]["type"]["scene_mismatch"]
+    assert by_type.AUC_cls.scene_mismatch.iloc[1] == pytest.approx(
+        scene_metrics["scene"]["AUC_cls"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["alone:fused", "both"], "has no `fused` output on every row. It has: detector"),
+        (["alone", "both:fusd"], "OUTPUT is detector, scene or fused"),
+        (["alone", "both", "--slices", "topic"], "No run has stored the columns topic"),
+    ],
+)
+def test_an_absent_output_or_column_is_refused(runs, capsys, arguments, message):
+    assert main(["ablate", "--output_dir", str(runs), "--compare", *arguments]) == 2
+    assert message in capsys.readouterr().err

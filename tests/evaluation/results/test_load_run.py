@@ -7,6 +7,8 @@ from sgs.commands.calibrate import run_calibrate
 from sgs.evaluation.results.reading import load_run
 from sgs.fusion.calibration import Calibration
 
+pytestmark = pytest.mark.slow  # The tiny detector downloads BERT's vocabulary.
+
 
 @pytest.fixture
 def run(run_test, tiny, photos, tmp_path):
