@@ -17,7 +17,7 @@ from sgs.report.table_files import write_paper_table
 from sgs.report.tables import print_table
 
 METRICS = ("AUC_cls", "matched_recall", "false_alarm_rate")
-NOTE = (
+METHOD = (
     "Each row is the scene score alone, with a threshold set on these pristine samples. The four "
     "rows of the head share the calibration and the cue weights of the full head."
 )
@@ -41,10 +41,10 @@ def write_regions_table(
     check_both_classes(scored, "The scored rows")
     scores = score_region_variants(inference, output_directory, seed)
     tables = compare_region_variants(inference, scores, resamples, seed)
+    notes = [*inference.pipeline.list_detector_notes(), *inference.read_summary.notes]
     for kind, (results, row_count) in tables.items():
         suffix = "" if kind == ALL_FAKES else f"_{kind.replace('&', '-')}"
-        notes = [f"Fakes: {kind}.", NOTE]
-        write_paper_table(
-            table_directory / f"regions_table{suffix}", results, row_count, notes, METRICS
-        )
+        title = f"The scene head against other regions, on {kind} fakes. {METHOD}"
+        stem = table_directory / f"regions_table{suffix}"
+        write_paper_table(stem, results, row_count, notes, METRICS, title=title)
     print_table(tables[ALL_FAKES][0], METRICS, "Regions")

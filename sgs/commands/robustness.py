@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path
 
 import orjson
 
@@ -15,7 +14,8 @@ from sgs.base.store import hash_values
 from sgs.base.text import escape_controls
 from sgs.commands import options
 from sgs.commands.inputs import resolve_inputs
-from sgs.config import EvalConfig, load_config
+from sgs.commands.repeating import RunArguments, enter_config
+from sgs.config import EvalConfig
 from sgs.config.perturbation import Perturbation
 from sgs.evaluation.ablation.robustness import DEFAULT_GRID, RobustnessStudy, parse_grid
 from sgs.evaluation.inference.labels import check_both_classes
@@ -43,26 +43,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="KIND:STRENGTH[,STRENGTH...]",
         help=f"one curve; repeat the flag for more (default: {' '.join(DEFAULT_GRID)})",
     )
+    parser.set_defaults(slices=None)
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = options.get_model_flags(args)
-    config = load_config(EvalConfig, args.config, args.overrides, recompute=args.recompute, **flags)
     perturbations = parse_grid(args.perturb or DEFAULT_GRID)
-    return run_robustness(config, args.config, perturbations, args.output_dir, args.log_num)
+    with enter_config(EvalConfig, args) as arguments:
+        return run_robustness(arguments, perturbations, args.log_num)
 
 
 def run_robustness(
-    config: EvalConfig,
-    config_name: str,
-    perturbations: Sequence[Perturbation],
-    output_directory: Path,
-    log_num: str | None = None,
+    arguments: RunArguments[EvalConfig], perturbations: Sequence[Perturbation], log_num: str | None
 ) -> int:
     """Evaluate the grid and write the results. Return the exit status: 1 if a row has an error."""
+    config, output_directory = arguments.config, arguments.output_directory
     if config.perturb:
         raise InputError(
-            f"The baseline must be unperturbed: replace the key `perturb` by --perturb "
+            f"The baseline must be unperturbed: set `perturb=null`, and pass --perturb "
             f"{config.perturb}."
         )
     check_perturbation_support(config)
@@ -83,7 +80,9 @@ def run_robustness(
         perturbed[perturbation] = evaluation.row_metrics
     study = RobustnessStudy.build(baseline, perturbed)
     input_hash = hash_values(baseline.provenance.hashes["inputs"], list(map(str, perturbations)))
-    directory = RunDirectory.build(config, config_name, output_directory, log_num, input_hash)
+    directory = RunDirectory.build(
+        config, arguments.config_name, output_directory, log_num, input_hash
+    )
     directory = replace(directory, path=directory.path.with_name("robustness"))
     with directory.acquire_lock():
         _write_study(directory, study, baseline.provenance)
@@ -96,8 +95,8 @@ def _write_study(directory: RunDirectory, study: RobustnessStudy, provenance: Pr
     directory.archive_superseded(index_path, directory.path.glob("[!.]*"))
     for system, results in study.results.items():
         keys, title = select_shown_metrics(METRICS, [results[0].metrics]), study.titles[system]
-        notes = [f"System: {title}.", *study.notes]
-        write_paper_table(directory.path / f"{system}_table", results, study.row_count, notes, keys)
+        stem, caption = directory.path / f"{system}_table", f"{title} under perturbations."
+        write_paper_table(stem, results, study.row_count, study.notes, keys, title=caption)
         print_table(results, keys, escape_controls(title), HEADINGS | SUMMARY_HEADINGS)
     write_curves(directory.path / "curves", study)
     contents = {

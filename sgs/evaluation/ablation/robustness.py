@@ -75,4 +75,6 @@ class RobustnessStudy:
             )
         name = baseline.provenance.detector
         titles = {"hammer": str(name), "scene": "Scene alone", "fused": f"{name} + SGS"}
+        if method_name := baseline.provenance.config.get("method_name"):
+            titles[baseline.final_system] = method_name
         return cls(list(perturbed), results, titles, int(rows.sum()), notes)

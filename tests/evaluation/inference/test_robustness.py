@@ -157,7 +157,7 @@ def test_an_unreadable_image_is_left_out_of_every_row(run_robustness, tmp_path):
     [
         ("--perturb jpeg:30,300", "quality, an integer from 1 to 100 (it is 'jpeg:300')"),
         ("--perturb rotate:5", "one of jpeg, resize, blur, noise, crop"),
-        ("perturb=jpeg:30", "by --perturb jpeg:30"),
+        ("perturb=jpeg:30", "pass --perturb jpeg:30"),
         ("val_file.only=orig", "no fake row"),
         ("val_file.only=face_swap", "no pristine row"),
         ("detector_table=scores.csv", "scores.csv cannot be recomputed"),
