@@ -54,8 +54,9 @@ def write_records(source: Path, directory: Path) -> Path:
     return path
 
 
-def stub_hammer(self, pixels, ids, mask, image_index):
-    return [torch.rand(len(ids), *shape) for shape in ([2], [4], [4], [ids.shape[1] - 1, 2])]
+def stub_hammer(self, pixels, ids, mask, image_index, caption_index):
+    shapes = [2], [4], [4], [ids.shape[1] - 1, 2]
+    return [torch.rand(len(caption_index), *shape) for shape in shapes]
 
 
 def stub_regions(self, pixels, masks=None):

@@ -65,11 +65,21 @@ class Cscl(nn.Module):
         self.text_type_head = build_output_head(config.width, 2)
         self.box_head = build_output_head(config.width, 4)
 
-    def forward(self, pixels: Tensor, ids: Tensor, mask: Tensor, image_index: Tensor) -> CsclOutput:
+    def forward(
+        self,
+        pixels: Tensor,
+        ids: Tensor,
+        mask: Tensor,
+        image_index: Tensor,
+        caption_index: Tensor | None = None,
+    ) -> CsclOutput:
         """Score captions `ids` (B, L), padded with 0 where `mask` is false, with their images.
 
         `pixels` (U, 3, R, R) are the distinct images, normalized; `image_index` (B,) selects them.
+        With `caption_index` (B,), `ids` and `mask` hold each caption once.
         """
+        if caption_index is not None:
+            ids, mask = ids[caption_index], mask[caption_index]
         token_count = ids.shape[1] - 1
         extension = (0, max(self.config.selected_tokens - token_count, 0))
         ids, mask = F.pad(ids, extension), F.pad(mask, extension)

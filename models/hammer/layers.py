@@ -1,5 +1,6 @@
 """The building blocks: attention, a post-norm BERT layer and the output head."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -34,12 +35,40 @@ class Attention(nn.Module):
 
         `mask` is (B, S), or (B, 1 or heads, L, S).
         """
+        if mask is None and self._should_reassociate(x, context):
+            return self.merge_heads(self._attend_reassociated(x, context))
         attended = F.scaled_dot_product_attention(
             *self.project_heads(x, context),
             attn_mask=mask[:, None, None] if mask is not None and mask.ndim == 2 else mask,
             dropout_p=self.dropout if self.training else 0.0,
         )
         return self.merge_heads(attended)
+
+    def _should_reassociate(self, x: Tensor, context: Tensor) -> bool:
+        """Return whether `_attend_reassociated` is valid here and needs fewer operations."""
+        # Packed layers have no `weight`, and 16-bit scores would be less accurate than fused ones.
+        is_plain = isinstance(self.key, nn.Linear) and self.key.weight.dtype == torch.float32
+        if self.training or torch.is_grad_enabled() or not is_plain:
+            return False
+        (_, length, width), context_length = x.shape, context.shape[1]
+        reassociated_cost = length * (width + self.heads * context_length)
+        return reassociated_cost < context_length * (width + length)
+
+    def _attend_reassociated(self, x: Tensor, context: Tensor) -> Tensor:
+        """Return the attended values (B, heads, L, D / heads) without projecting `context`.
+
+        The key weights are applied to the L queries, and the value weights to the weighted sums of
+        `context`. The key bias cancels in the softmax, and the value bias passes through it.
+        """
+        key_weight, value_weight = (
+            linear.weight.unflatten(0, (self.heads, -1)) for linear in (self.key, self.value)
+        )
+        query = self.query(x).unflatten(-1, (self.heads, -1)) * key_weight.shape[1] ** -0.5
+        query = torch.einsum("blhe,hed->blhd", query, key_weight)
+        weights = (query.flatten(1, 2) @ context.mT).softmax(dim=-1)
+        sums = (weights @ context).view(query.shape)
+        values = torch.einsum("blhd,hed->bhle", sums, value_weight)
+        return values + self.value.bias.view(self.heads, 1, -1)
 
 
 class TextLayer(nn.Module):

@@ -59,16 +59,24 @@ class Hammer(nn.Module):
         self.token_dropout = nn.Dropout(config.dropout)
 
     def forward(
-        self, pixels: Tensor, ids: Tensor, mask: Tensor, image_index: Tensor | None = None
+        self,
+        pixels: Tensor,
+        ids: Tensor,
+        mask: Tensor,
+        image_index: Tensor | None = None,
+        caption_index: Tensor | None = None,
     ) -> HammerOutput:
         """Score captions `ids` (B, L), padded where `mask` is false, with their images.
 
-        `pixels` is (B, 3, R, R), normalized. With `image_index` (B,) it holds each image once.
+        `pixels` is (B, 3, R, R), normalized. With `image_index` (B,) it holds each image once,
+        and with `caption_index` (B,), `ids` and `mask` hold each caption once.
         """
-        image = self.image_encoder(pixels)
+        image, text = self.image_encoder(pixels), self.text_encoder(ids, mask)
         if image_index is not None:
             image = image[image_index]
-        return self.predict_from_features(image, self.text_encoder(ids, mask), mask)
+        if caption_index is not None:
+            text, mask = text[caption_index], mask[caption_index]
+        return self.predict_from_features(image, text, mask)
 
     def predict_from_features(self, image: Tensor, text: Tensor, mask: Tensor) -> HammerOutput:
         """Finish the pass from encoded images (B, 1 + P, D) and captions (B, L, D)."""

@@ -54,7 +54,11 @@ def run_network(
     """Queue the forward pass, and return an iterator that waits for its outputs."""
     from sgs.runtime.transfers import HostCopy, copy_to_device
 
-    inputs = (copy_to_device(x, pixels.device) for x in (*pad_captions(captions), image_index))
+    keys = [caption.ids.tobytes() for caption in captions]
+    distinct = dict(zip(keys, captions, strict=True))
+    index_by_key = {key: index for index, key in enumerate(distinct)}
+    arrays = *pad_captions(list(distinct.values())), image_index, [index_by_key[k] for k in keys]
+    inputs = (copy_to_device(array, pixels.device) for array in arrays)
     outputs = network(normalize_pixels(pixels), *inputs)
     return _split_rows(HostCopy(*(output.float() for output in outputs)), captions)
 
