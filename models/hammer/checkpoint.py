@@ -6,7 +6,6 @@ import re
 import zipfile
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,9 @@ from hammer.checkpoint_file import CheckpointError, check_checkpoint_file
 from hammer.checkpoint_keys import check_keys, check_shape
 from hammer.config import HammerConfig
 from hammer.keys import TRAINING_ONLY, OriginalKey, get_original_key
+from hammer.mapped_tensors import release_pages_on_delete
 from hammer.meta import use_meta_device
 from hammer.model import Hammer
-
-TENSORS_PER_MAPPING = 160
 
 
 def load_hammer(path: Path, config: HammerConfig) -> Hammer:
@@ -40,15 +38,11 @@ def read_original_tensors(
 ) -> dict[str, Tensor]:
     """Return the tensors under our names, which `keys` maps to the checkpoint's."""
     weights = extract_model_weights(read_checkpoint(path), path)
-    check_keys(path, model_name, weights.keys(), {key for key, _ in keys.values()}, unused)
-    state: dict[str, Tensor] = {}
-    for names in batched(keys, TENSORS_PER_MAPPING):
-        # A mapping stays resident until its last tensor is replaced. With several, converting the
-        # layers in order does not double the memory.
-        if state and zipfile.is_zipfile(path):
-            weights = extract_model_weights(read_checkpoint(path), path)
-        state |= {name: select_tensor(weights, keys[name]) for name in names}
-    return state
+    used_keys = {key for key, _ in keys.values()}
+    check_keys(path, model_name, weights.keys(), used_keys, unused)
+    if zipfile.is_zipfile(path):  # Only this format is memory-mapped.
+        weights = {key: release_pages_on_delete(weights[key]) for key in used_keys}
+    return {name: select_tensor(weights, key) for name, key in keys.items()}
 
 
 def assign_tensors(

@@ -1,12 +1,19 @@
 import dataclasses
 import os
+import re
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from timm.layers import resample_abs_pos_embed
 
-from hammer.checkpoint import export_original_weights, load_hammer, read_checkpoint
+from hammer.checkpoint import (
+    export_original_weights,
+    load_hammer,
+    read_checkpoint,
+    read_original_tensors,
+)
 from hammer.checkpoint_file import CheckpointError
 from hammer.config import HammerConfig
 from hammer.heatmap import compute_grad_cam
@@ -109,3 +116,23 @@ def test_grad_cam_covers_the_patches_and_follows_the_image(tiny, config):
     first, second = (compute_grad_cam(model, torch.randn(1, 3, 64, 64), ids) for _ in range(2))
     assert first.shape == (4, 4) and first.min() >= 0 and first.max() > 0
     assert not torch.equal(first, second)
+
+
+def read_resident_bytes(path):
+    _, _, mapping = Path("/proc/self/smaps").read_text().partition(str(path))
+    return 1024 * int(re.search(r"\nRss: +(\d+)", mapping)[1])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_deleting_a_mapped_tensor_releases_only_its_pages(tmp_path):
+    expected = dict(zip("abc", torch.randn(3, 1_000_001), strict=True))
+    torch.save(expected, path := tmp_path / "mapped.pth")
+    keys = {name: (name, None) for name in expected}
+    state = read_original_tensors(path, "test", keys, TRAINING_ONLY)
+    for tensors in (state, expected):
+        tensors["a"][-1] = tensors["c"][0] = 100  # These elements share a page with `b`.
+    torch.testing.assert_close(state, expected, atol=0, rtol=0)
+    resident_bytes = read_resident_bytes(path)
+    del state["b"]
+    assert resident_bytes - read_resident_bytes(path) > 0.99 * expected.pop("b").nbytes
+    torch.testing.assert_close(state, expected, atol=0, rtol=0)
