@@ -61,7 +61,7 @@ class Runtime:
         return f"{self.device.type}, {self.get_dtype_name(exact=exact)}"
 
     def optimize(self, module: nn.Module, *, exact: bool = False) -> nn.Module:
-        """Rebuild `module` for inference. The result takes and returns float32 tensors.
+        """Rebuild `module` in place for inference. The result takes and returns float32 tensors.
 
         With `exact`, it stays in float32 unless the precision is `fast`.
         """

@@ -1,5 +1,6 @@
 """HAMMER as a base detector."""
 
+import weakref
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
@@ -22,6 +23,7 @@ from sgs.fusion.outputs import Float32Array
 if TYPE_CHECKING:
     from torch import nn
 
+    from hammer.model import Hammer
     from sgs.runtime.device import Runtime
 
 PUBLISHED: Mapping[str, float] = {
@@ -42,6 +44,7 @@ class HammerDetector(BaseDetector):
     def __init__(self, config: EvalConfig, network: "nn.Module | None" = None) -> None:
         self.config, self.network, self.small = config, network, None
         self.architecture = build_architecture(config)
+        self._float32_network: weakref.ref[Hammer] | None = None
         if network is None:
             self.path = checkpoints.require_checkpoint(config)
             self.small = SmallConfig.read(self.path) if self.path.suffix == SMALL_SUFFIX else None
@@ -64,26 +67,51 @@ class HammerDetector(BaseDetector):
         return networks.build_image_transform(self.config)
 
     def load_model(self, runtime: "Runtime") -> DetectorModel:
-        network = self.network or runtime.optimize(
-            checkpoints.load_network(self.path, self.architecture, self.small), exact=True
-        )
-        return partial(networks.run_network, network)
+        import torch
+
+        if self.network:
+            return partial(networks.run_network, self.network)
+        with torch.inference_mode(False):  # Grad-CAM cannot use inference tensors.
+            network = self._load_network()
+            optimized = runtime.optimize(network, exact=True)
+        if runtime.get_dtype_name(exact=True) == "float32":
+            self._float32_network = weakref.ref(network)  # Weak, so that a pipeline can free it.
+        return partial(networks.run_network, optimized)
 
     def load_attention_model(self) -> AttentionModel:
         import torch
 
         from hammer.heatmap import compute_grad_cam
+        from sgs.runtime.device import enforce_ieee_float32
 
-        # `load_model` rebuilds the network's layers for speed, and those have no gradients.
-        network = checkpoints.load_network(self.path, self.architecture, self.small)
-        network.requires_grad_(False)
+        network = self._get_differentiable_network()
+        device = next(network.fusion_encoder.parameters()).device
 
         def compute_attention(image: Image, caption: Caption) -> Float32Array:
-            pixels = normalize_pixels(torch.from_numpy(self.get_image_transform()(image))[None])
-            ids = torch.from_numpy(caption.ids).long()[None]
-            return compute_grad_cam(network, pixels, ids).numpy()
+            pixels = torch.from_numpy(self.get_image_transform()(image))[None].to(device)
+            ids = torch.from_numpy(caption.ids).long()[None].to(device)
+            # The block also excludes the test loop, which must not run Grad-CAM's hook.
+            with enforce_ieee_float32():
+                return compute_grad_cam(network, normalize_pixels(pixels), ids).cpu().numpy()
 
         return compute_attention
+
+    def _load_network(self) -> "Hammer":
+        return checkpoints.load_network(self.path, self.architecture, self.small)
+
+    def _get_differentiable_network(self) -> "Hammer":
+        """Return a float32 network for Grad-CAM, sharing all it can with `load_model`'s network."""
+        from torch import nn
+
+        loaded = self._float32_network() if self._float32_network else None
+        if loaded and isinstance(loaded.binary_head[0], nn.Linear):
+            return loaded
+        # Packed and int8 layers have no gradients. The encoders need none, and their memory-mapped
+        # weights are not read if the loaded encoders replace them.
+        network = self._load_network().requires_grad_(False)
+        if loaded:
+            network.image_encoder, network.text_encoder = loaded.image_encoder, loaded.text_encoder
+        return network
 
     def get_notes(self) -> list[str]:
         note = (
