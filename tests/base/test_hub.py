@@ -89,6 +89,7 @@ def mock_hub(tmp_path, monkeypatch, empty_cache):
     server.server_close()
 
 
+@pytest.mark.slow
 def test_minilm_is_completed_after_its_config_was_cached_alone(empty_cache):
     hub.resolve_model_file(STS_MODEL, "config.json")
     hub.resolve_model_file(STS_MODEL, "model.safetensors")

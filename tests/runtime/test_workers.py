@@ -17,6 +17,7 @@ from sgs.evaluation.inference import batches
 from sgs.runtime.workers import start_workers
 
 
+@pytest.mark.slow
 def test_each_thread_receives_its_own_writable_array():
     sizes = np.random.default_rng(0).integers(0, 3_000_000, 12).tolist()
     with start_workers(2) as run_task, ThreadPoolExecutor(3) as pool:
@@ -25,6 +26,7 @@ def test_each_thread_receives_its_own_writable_array():
             assert np.array_equal(array, np.arange(size)) and array.flags.writeable
 
 
+@pytest.mark.slow
 def test_workers_ignore_printing_and_the_default_socket_timeout(request):
     request.addfinalizer(partial(socket.setdefaulttimeout, socket.getdefaulttimeout()))
     socket.setdefaulttimeout(1e-4)
@@ -35,6 +37,7 @@ def test_workers_ignore_printing_and_the_default_socket_timeout(request):
         os.kill(process_id, 0)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_fails_every_later_task():
     with start_workers(1) as run_task:
         for _ in range(2):
@@ -42,6 +45,7 @@ def test_a_dead_worker_fails_every_later_task():
                 run_task(partial(os._exit, 7))
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_guard_and_its_workers_exit_when_it_is_killed(tmp_path):
     (script := tmp_path / "script.py").write_text(
         "import functools, os\n"

@@ -10,6 +10,8 @@ from sgs.config import EvalConfig
 from sgs.evaluation.inference.run import run_inference
 from sgs.evaluation.results.evaluation import check_inputs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run_detector(tiny_cscl, fixture_records):

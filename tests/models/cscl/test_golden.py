@@ -80,6 +80,7 @@ def test_keys_match_the_original(reference, export_weights):
     assert shapes == {key: shape for key, shape, _, used in rows if used == "yes"}
 
 
+@pytest.mark.slow
 def test_tokens_and_labels(inferences, golden):
     labels = inferences[False].labels
     for item, expected in zip(inferences[False].items, golden["records"], strict=True):
@@ -89,6 +90,7 @@ def test_tokens_and_labels(inferences, golden):
 
 
 @pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.slow
 def test_outputs_and_metrics(inferences, golden, batched):
     outputs = inferences[batched].outputs.base
     records = [record["batched"] if batched else record for record in golden["records"]]

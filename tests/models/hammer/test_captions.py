@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from sgs.config import ModelConfig
 from sgs.detectors.base import TokenizerSpec
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tokenizer():

@@ -17,6 +17,8 @@ from sgs.evaluation.metrics.values import compute_metrics
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.evaluation.results.run_directory import format_result_line
 
+pytestmark = pytest.mark.slow
+
 TOLERANCE = 2e-5
 
 

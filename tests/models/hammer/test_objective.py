@@ -44,6 +44,7 @@ def compute_gradient_norm(objective, key):
     return (torch.cat(parts) if parts else objective.get_parameter(key).grad).double().norm().item()
 
 
+@pytest.mark.slow
 def test_losses_gradients_and_queues_match_the_original(
     reference, full_checkpoint, fixture_records
 ):

@@ -50,6 +50,7 @@ def test_bert_is_split_between_the_text_and_fusion_encoders(tmp_path):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_small_backbones_match_transformers(photos):
     config = SmallConfig()
     image, text = config.load_backbones()

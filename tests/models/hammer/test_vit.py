@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 from timm.models import vision_transformer
 
@@ -23,6 +24,7 @@ def test_it_has_timms_outputs_and_parameter_order():
     torch.testing.assert_close(actual(pixels), expected(pixels))
 
 
+@pytest.mark.slow
 def test_loading_hammer_imports_neither_timm_nor_the_compiler(tiny):
     keys = {key: value for key, value in tiny.items() if key != "checkpoint"}
     script = (
