@@ -44,8 +44,7 @@ DECISION_FIELDS = ("hammer_flag", "hammer_tokens", "scene_flag", "fused_flag", "
 
 def write_inputs(directory: Path, row_count: int, layer_count: int) -> EvalConfig:
     """Write the records, the vocabulary and all weights, and return the config that names them."""
-    # Every word is one piece, except the last ones, which are also split into letters.
-    words = WORDS.lower().split()[:-4]
+    words = WORDS.lower().split()[:-4]  # The omitted words are split into several pieces.
     letters = [prefix + chr(code) for prefix in ("", "##") for code in range(97, 123)]
     pieces = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *words, *letters])
     (directory / "vocab.txt").write_text("\n".join(pieces))
