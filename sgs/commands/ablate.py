@@ -17,6 +17,7 @@ from sgs.commands import options
 from sgs.commands.ablation_files import write_study
 from sgs.commands.compare import run_comparison
 from sgs.commands.inputs import resolve_inputs
+from sgs.commands.regions_table import check_regions_inputs, write_regions_table
 from sgs.commands.repeating import RunArguments, enter_config
 from sgs.config import EvalConfig
 from sgs.data.record import PRISTINE, Record
@@ -119,6 +120,8 @@ def run_ablation(arguments: RunArguments[AblationConfig], log_num: str | None) -
         report = directory.get_path("report", ".html")
         if config.report:
             write_report(report, chosen, summary, study=study, plots=plots)
+        if (ablation := config.ablation).regions:
+            write_regions_table(test, directory.path, output_dir, ablation.resamples, ablation.seed)
     _print_study(study, len(items), summary["notes"])
     print(escape_controls(f"Results: {directory.path}"))
     if config.report:
@@ -175,6 +178,8 @@ def _prepare_inputs(
     raise_problems(problems)
     if all(record.fake_cls is None for record in records):
         raise InputError("An ablation needs labels, and no row of `val_file` has a `fake_cls`.")
+    if config.ablation.regions:
+        check_regions_inputs(config, records)
     items = pipeline.create_items(records)
     if tune_records is None:
         _check_tuning_classes(items, "val_file", config.ablation)

@@ -5,6 +5,7 @@ import io
 import socket
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import uvicorn
@@ -129,7 +130,7 @@ def _render_verdict(detector: Detector, upload: Upload) -> Reply:
 def _render_attention(detector: Detector, upload: Upload) -> Reply:
     """Render the attention map. It needs a second pass, so it is separate from the verdict."""
     (record,) = build_records(upload.open_image(), upload.text, detector.config.dataset)
-    image = decode_record_image(record).image
+    image = decode_record_image(replace(record, perturbation=detector.config.perturb)).image
     if (attention := detector.compute_attention(image, record.text)) is None:
         raise InputError("No enabled model has an attention map.")
     overlay = draw_attention_overlay(shrink_image(image, DISPLAY_SIZE), attention)

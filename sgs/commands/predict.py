@@ -23,7 +23,8 @@ from sgs.report.figure_files import (
     check_output_paths,
     save_figure,
 )
-from sgs.report.ranking import build_ranking_rows, format_ranking, rank_verdicts
+from sgs.report.outcomes import sort_by_suspicion
+from sgs.report.ranking import build_ranking_rows, format_ranking
 from sgs.report.verdict import Verdict
 from sgs.report.verdict_text import LEGEND
 
@@ -71,19 +72,22 @@ def run(args: argparse.Namespace) -> int:
     if len(records) == 1 and evaluation.errors:
         raise InputError(evaluation.errors[0])
     verdicts = detector.build_verdicts(evaluation)
+    ranked = [verdicts[index] for index in sort_by_suspicion(evaluation)]
     if args.json:
         for verdict in verdicts:
             print(json.dumps(verdict))
     else:
-        _print_verdicts(verdicts, is_ranked=args.image.is_dir(), has_cues=config.sgs is not None)
+        is_ranked = args.image.is_dir()
+        _print_verdicts(
+            ranked if is_ranked else verdicts, is_ranked=is_ranked, has_cues=config.sgs is not None
+        )
     for note in detector.list_notes():
         print(note, file=sys.stderr)
-    _save_outputs(args, plot_paths, verdicts, evaluation)
+    _save_outputs(args, plot_paths, verdicts, ranked, evaluation)
     return 1 if evaluation.errors else 0
 
 
 def _print_verdicts(verdicts: list[Verdict], *, is_ranked: bool, has_cues: bool) -> None:
-    verdicts = rank_verdicts(verdicts) if is_ranked else verdicts
     for verdict in verdicts:
         print(f"{verdict}\n")
     if has_cues:
@@ -106,12 +110,13 @@ def _save_outputs(
     args: argparse.Namespace,
     plot_paths: list[Path],
     verdicts: list[Verdict],
+    ranked: list[Verdict],
     evaluation: Evaluation,
 ) -> None:
     if args.csv:
         from sgs.report.table_files import write_csv
 
-        write_csv(args.csv, build_ranking_rows(rank_verdicts(verdicts)))
+        write_csv(args.csv, build_ranking_rows(ranked))
     if args.html:
         from sgs.evaluation.results.summary import summarize_evaluation
         from sgs.report.html import write_report

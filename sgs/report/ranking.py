@@ -1,17 +1,11 @@
-"""Rank verdicts by suspicion, and format the ranking for the terminal and for a CSV file."""
+"""Format verdicts, sorted by suspicion, for the terminal and for a CSV file."""
 
-import math
 from collections.abc import Sequence
 
 from sgs.base.store import Row
 from sgs.base.text import escape_controls
 from sgs.data.predictions import SYSTEMS, get_final_system
 from sgs.report.verdict import Verdict
-
-
-def rank_verdicts(verdicts: Sequence[Verdict]) -> list[Verdict]:
-    """Sort `verdicts` by descending final score. Abstentions follow, and errors are last."""
-    return sorted(verdicts, key=_get_sort_key, reverse=True)
 
 
 def format_ranking(ranked: Sequence[Verdict]) -> str:
@@ -52,9 +46,3 @@ def build_ranking_rows(ranked: Sequence[Verdict]) -> list[Row]:
 
 def _get_final_score(row: Row) -> float | None:
     return None if row["error"] else row[f"{get_final_system(row)}_score"]
-
-
-def _get_sort_key(row: Row) -> tuple[float, ...]:
-    # A probability saturates at 1, so the unbounded scene score breaks ties.
-    scores = _get_final_score(row), row["scene_score"]
-    return (not row["error"], *(-math.inf if score is None else score for score in scores))

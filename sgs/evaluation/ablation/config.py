@@ -46,6 +46,7 @@ class Ablation(Section):
     folds: Annotated[int, Field(ge=2, le=20)] = 5
     resamples: Annotated[int, Field(ge=100, le=10_000)] = 1000
     seed: Annotated[int, Field(ge=0)] = 0
+    regions: bool = False
 
     @property
     def typed_terms(self) -> dict[str, tuple[str, str]]:

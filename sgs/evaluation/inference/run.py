@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from sgs.base.errors import InputError
 from sgs.base.progress import show_progress_bar
 from sgs.data.decoding import MISSING_IMAGE, ImageInfo
-from sgs.data.images import TRUNCATED, format_image_error
+from sgs.data.images import TRUNCATED, decode_record_image, format_image_error
 from sgs.data.masks import PackedMask
 from sgs.data.perturbations import transform_box
 from sgs.data.record import ReadSummary, Record
@@ -127,9 +128,7 @@ def run_inference(
     stores.stores[pipeline.images].outputs |= dict.fromkeys(stores.missing_images, MISSING_IMAGE)
     images, errors = stores.get_outputs(pipeline.images, items), {}
     for item, image in zip(items, images, strict=True):
-        if error := stores.decode_errors.get(item.image_key) or _find_image_error(
-            item.record, image
-        ):
+        if error := _find_decode_error(item, stores) or _find_image_error(item.record, image):
             errors[item.row], images[item.row] = error, None
     outputs = stack_outputs(items, pipeline, stores)
     for row in _find_rows_without_detection(pipeline, stores, outputs):
@@ -169,6 +168,18 @@ def _print_reused_rows(pipeline: Pipeline, stores: RunStores, row_count: int) ->
     ]
     if parts and any(counts.values()):
         print(f"Reused stored outputs: {', '.join(parts)}.", file=sys.stderr)
+
+
+def _find_decode_error(item: Item, stores: RunStores) -> str | None:
+    """Return why the item's image cannot be decoded, with the name of the item's own file."""
+    error = stores.decode_errors.get(item.image_key)
+    # Files with equal content share an image key, and so the first file's message.
+    if error and isinstance(source := item.record.source, str) and source not in error:
+        try:
+            decode_record_image(item.record)
+        except InputError as own_error:
+            return str(own_error)
+    return error
 
 
 def _find_image_error(record: Record, image: ImageInfo | None) -> str | None:

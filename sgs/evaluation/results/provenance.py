@@ -125,7 +125,8 @@ def read_commit(root: Path = Path(__file__).parents[3]) -> str | None:
 def _is_dgm4_test(inference: Inference) -> bool:
     records = [item.record for item in inference.items]
     return (
-        len(records) == DGM4_TEST_ROWS
+        inference.pipeline.config.perturb is None
+        and len(records) == DGM4_TEST_ROWS
         and len({record.id for record in records}) == DGM4_TEST_IDS
         and all(record.dataset == "dgm4" for record in records)
     )
@@ -148,8 +149,8 @@ def _build_notes(
     if errors:
         row, error = next(iter(errors.items()))
         notes.append(
-            f"{len(errors):,} rows could not be scored and are left out of the metrics; "
-            f"see `error` in the predictions. Row {row}: {error}"
+            f"{len(errors):,} of {len(inference.items):,} rows could not be scored, and count in "
+            f"no figure. The first is row {row}: {error}"
         )
     if rows["without_image"]:
         notes.append(

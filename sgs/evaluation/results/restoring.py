@@ -65,7 +65,7 @@ def _find_record(run: Evaluation, index: int, config: EvalConfig, data_root: Pat
     existing = [record for record in records if Path(str(record.source)).is_file()]
     for record in existing:
         if row.get("image_sha256") in (None, hash_file(str(record.source))):
-            return record
+            return replace(record, perturbation=config.perturb)
     problem = "has changed since the run" if existing else "does not exist"
     raise InputError(
         f"The image of row {row['row']}, {(existing or records)[0].source!s}, {problem}. "

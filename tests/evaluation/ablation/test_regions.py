@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import sgs
 from sgs.base.errors import InputError
-from sgs.commands.regions_table import check_regions_inputs, write_regions_table
+from sgs.cli import main
+from sgs.commands.regions_table import check_regions_inputs
 from sgs.config import EvalConfig, parse_config
 from sgs.data.masks import PackedMask
 from sgs.data.record import Record
@@ -86,9 +87,12 @@ def test_the_rows_match_their_references(photos, tmp_path, monkeypatch):
         variant = parse_config(EvalConfig, keys, [f"sgs.segmenter={segmenter}"])
         expected = evaluate_config(variant, output_directory).columns["scene_score"]
         assert scores[name] == pytest.approx(expected)
-    write_regions_table(inference, tmp_path, output_directory)
+    arguments = ["--config", "scene", "--output_dir", str(output_directory), "--log_num", "run"]
+    arguments += [f"val_file={keys['val_file']}", "report=false", "ablation.grid={weights: [1]}"]
+    assert main(["ablate", *arguments, "ablation.folds=2", "ablation.regions=true"]) == 0
+    directory = output_directory / "run/ablation"
     for suffix, indices in (("", [0, 1, 2, 3]), ("_text_swap", [0, 1, 2])):
-        table = csv.DictReader((tmp_path / f"regions_table{suffix}.csv").read_text().splitlines())
+        table = csv.DictReader((directory / f"regions_table{suffix}.csv").read_text().splitlines())
         actual = {row["name"]: float(row["AUC_cls"]) / 100 for row in table}
         fake = np.array(indices) >= 2
         ranked = {name: np.nan_to_num(values[indices], nan=-9) for name, values in scores.items()}

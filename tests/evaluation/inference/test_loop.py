@@ -278,3 +278,10 @@ def test_two_processes_give_one_process_s_predictions(run_test, tiny, data, tmp_
     assert [row["hammer_score"] for row in rows] == pytest.approx(scores, abs=2e-5)
     shares = [len(f.read_text().splitlines()) - 1 for f in tmp_path.glob("two/outputs/hammer*/*")]
     assert len(shares) == 2 and sum(shares) == 13
+
+
+def test_unreadable_files_with_equal_content_are_each_named(tiny, tmp_path, run_test):
+    for name in ("first.jpg", "second.jpg"):
+        (tmp_path / name).write_bytes(b"")
+    (data := tmp_path / "data.csv").write_text("image,text\nfirst.jpg,a\nsecond.jpg,b\n")
+    assert all(row["image"] in row["error"] for row in run_test(**tiny, val_file=data).rows)

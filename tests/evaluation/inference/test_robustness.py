@@ -11,8 +11,10 @@ import sgs
 from sgs.base.store import hash_values
 from sgs.cli import main
 from sgs.config import EvalConfig, parse_config
+from sgs.data.images import decode_record_image
 from sgs.evaluation.ablation.robustness import parse_grid
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs
+from sgs.evaluation.results.restoring import restore_rows
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +95,9 @@ def test_labelled_boxes_follow_a_crop(run_test, keys):
     assert "perturb=crop:0.5: every image was perturbed." in run.metrics["notes"]
     (comparison,) = Evaluation.load(run.directory).comparisons
     assert comparison.metrics["IOU_score"] == pytest.approx(100)
+    (record,) = restore_rows(Evaluation.load(run.directory), [0], None).records
+    square = np.asarray(decode_record_image(record).image)[..., 0] > 127
+    assert list(Image.fromarray(square).getbbox()) == expected[0]
 
 
 def test_precomputed_masks_follow_a_crop(run_test, keys, tmp_path):
