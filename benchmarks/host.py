@@ -21,8 +21,7 @@ from inputs import SIZE, write_checkpoint
 from PIL import Image
 from skimage import data
 
-from sgs.cli import tune_process
-from sgs.commands.test import run_test
+from sgs import cli
 from sgs.config import EvalConfig, load_config
 from sgs.data.images import DecodedImage
 from sgs.evaluation.results.evaluation import check_inputs, evaluate_records
@@ -88,6 +87,11 @@ STUBS = {
 }
 
 
+def run_command(arguments: list[str]) -> None:
+    if status := cli.main(arguments):
+        raise RuntimeError(f"`sgs {' '.join(arguments)}` exited with status {status}.")
+
+
 def print_time(title: str, function: Callable[..., object], *arguments: object) -> None:
     wall, cpu = time.perf_counter(), time.process_time()
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
@@ -101,7 +105,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("records", type=Path)
     args = parser.parse_args()
-    tune_process()  # As every command does.
+    cli.tune_process()  # As every command does.
     torch.set_num_threads(1)  # OpenMP's idle workers would spin on the cores being measured.
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         keys = {
@@ -114,7 +118,9 @@ def main() -> None:
         records, pipeline = check_inputs(config)
         evaluate_records(records[:1], pipeline, results, show_progress=False)  # Loads the models.
         print_time("The test loop", evaluate_records, records, pipeline, results)
-        print_time("`test` on its stored outputs", run_test, config, "test", results)
+        command = ["test", "--config", "test", "--output_dir", str(results), "device=cpu"]
+        command += [f"{key}={path}" for key, path in keys.items()]
+        print_time("`test` on its stored outputs", run_command, command)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from sgs.fusion.calibration import Calibration
 
 TOKENS = ["<pad>", "<bos>", "<unk>", "<eos>", *WORDS.lower().split()]
 TEXT_OPTIONS = {"vocab_size": len(TOKENS), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 3}
-MASK_BIAS, SUBJECT_LOGIT_OFFSET = "mask.coarse.bias", 11
+MASK_BIAS_SUFFIX, SUBJECT_LOGIT_OFFSET = ".coarse.bias", 11
 """On a random backbone the mask logits are about -11, so the subject's cues would abstain."""
 
 
@@ -69,7 +69,8 @@ def write_scene_head(directory: Path, layer_count: int) -> Path:
     tensors = load_file(shipped_path)
     if "fingerprint" in tensors:  # It identifies the published backbone; zeros identify none.
         tensors["fingerprint"].zero_()
-    tensors[MASK_BIAS][0] += SUBJECT_LOGIT_OFFSET
+    (mask_bias,) = (tensor for name, tensor in tensors.items() if name.endswith(MASK_BIAS_SUFFIX))
+    mask_bias[0] += SUBJECT_LOGIT_OFFSET
     save_file(tensors, path, metadata)
     calibration = Calibration.load(shipped_path.with_name("calibration.json"))
     replace(calibration, head=hash_file(path)).save(path.with_name("calibration.json"))
