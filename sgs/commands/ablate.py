@@ -42,7 +42,7 @@ from sgs.report.tables import RULE_METRICS, describe_setting, print_results, pri
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_config_arguments(parser, default="ablation")
+    options.add_config_arguments(parser, default="ablation", accepts_run=True)
     options.add_model_arguments(parser)
     options.add_output_arguments(parser)
     options.add_recompute_argument(parser)
@@ -120,22 +120,14 @@ def run_ablation(arguments: RunArguments[AblationConfig], log_num: str | None) -
         report = directory.get_path("report", ".html")
         if config.report:
             write_report(report, chosen, summary, study=study, plots=plots)
+        _print_study(study, len(items), summary["notes"])
         if (ablation := config.ablation).regions:
             write_regions_table(test, directory.path, output_dir, ablation.resamples, ablation.seed)
-    _print_study(study, len(items), summary["notes"])
     print(escape_controls(f"Results: {directory.path}"))
     if config.report:
         print(escape_controls(f"Report: {report}"))
-    command = shlex.join(
-        [
-            "sgs",
-            "test",
-            "--output_dir",
-            str(output_dir),
-            "--config",
-            f"{directory.path}/chosen.yaml",
-        ]
-    )
+    flags = "--output_dir", str(output_dir), "--config", str(directory.path / "chosen.yaml")
+    command = f"sgs test {shlex.join(flags)}"
     if arguments.repeated_metrics:  # The config's paths start at the repeated run's directory.
         command = f"cd {shlex.quote(str(Path.cwd()))} && {command}"
     print(escape_controls(f"To repeat the chosen setting: {command}"))

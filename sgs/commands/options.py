@@ -6,12 +6,15 @@ from pathlib import Path
 DEFAULT_OUTPUT_DIRECTORY = Path("results")
 
 
-def add_config_arguments(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+def add_config_arguments(
+    parser: argparse.ArgumentParser, default: str | None = None, *, accepts_run: bool = False
+) -> None:
     parser.add_argument(
         "--config",
         default=default,
         required=default is None,
-        help="a YAML file, the name of a built-in config, or the directory of a run to repeat",
+        help="a YAML file, or the name of a built-in config"
+        + ", or the directory of a run to repeat" * accepts_run,
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="change a config key")
 

@@ -19,7 +19,7 @@ from sgs.runtime.processes import join_process_group
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_config_arguments(parser)
+    options.add_config_arguments(parser, accepts_run=True)
     options.add_model_arguments(parser)
     options.add_output_arguments(parser)
     options.add_recompute_argument(parser)

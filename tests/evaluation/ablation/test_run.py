@@ -204,3 +204,10 @@ def test_outputs_that_a_score_table_lacks_show_no_gain(simulated, tmp_path):
     for key in ("F1_tok", "IOU_score"):
         assert configured["metrics"][key] is not None and baseline["metrics"][key] is None
         assert configured["differences"][key] is configured["intervals"][key] is None
+
+
+def test_the_regions_table_needs_both_classes_before_any_model_loads(simulated, capsys):
+    ablation = {"grid": POINT, "tune_file": simulated.val, "regions": True}
+    val_file = {"path": simulated.test, "only": "scene_mismatch"}
+    assert simulated.run("ablate", "regions", ablation=ablation, val_file=val_file) == 2
+    assert "The records of `val_file`" in capsys.readouterr().err
