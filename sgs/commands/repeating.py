@@ -13,6 +13,7 @@ from sgs.base.text import escape_controls
 from sgs.commands import options
 from sgs.config import EvalConfig, load_config, parse_config
 from sgs.config.loading import list_built_in_configs, list_fusion_overrides
+from sgs.data.predictions import SYSTEMS
 from sgs.evaluation.results.provenance import UNHASHED_KEYS
 from sgs.evaluation.results.reading import find_predictions_file, read_metrics
 from sgs.evaluation.results.run_directory import find_output_directory, read_epoch
@@ -59,7 +60,11 @@ def enter_config[C: EvalConfig](
             f"The metrics file beside {predictions} is missing or malformed. It has the config "
             "that repeats the run."
         )
-    config = parse_config(schema, stored, args.overrides, origin=f"The run {path}", **flags)
+    origin = f"The run {path}"
+    config = parse_config(schema, stored, args.overrides, origin=origin, **flags)
+    metrics["config"] = parse_config(schema, stored, origin=origin).model_dump(
+        mode="json"
+    )  # With new defaults.
     output_directory = args.output_dir
     if output_directory is options.DEFAULT_OUTPUT_DIRECTORY:
         output_directory = find_output_directory(predictions) or output_directory
@@ -76,7 +81,8 @@ def enter_config[C: EvalConfig](
 
 def describe_repeat(repeated: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
     """Say whether the metrics in `summary` equal those in `repeated`, and if not, what changed."""
-    if all(repeated.get(system) == summary[system] for system in ("hammer", "scene", "fused")):
+    before, after = (_round_metrics(metrics) for metrics in (repeated, summary))
+    if before.items() <= after.items():
         return "The metrics equal those of the repeated run."
     changes = [
         *(k for k in _list_changed_keys(repeated, summary, "config") if k not in UNHASHED_KEYS),
@@ -87,11 +93,22 @@ def describe_repeat(repeated: Mapping[str, Any], summary: Mapping[str, Any]) -> 
     return f"The metrics differ from those of the repeated run.{suffix}"
 
 
+def _round_metrics(summary: Mapping[str, Any]) -> dict[tuple[str, str], float | None]:
+    """Return each system's metrics, without the rounding errors that depend on the version."""
+    return {
+        (system, name): value and round(value, 8)
+        for system in SYSTEMS
+        for name, value in (summary.get(system) or {}).items()
+    }
+
+
 def _list_changed_keys(
     first: Mapping[str, Any], second: Mapping[str, Any], section: str
 ) -> list[str]:
+    """List the keys of `section` that differ. Only a config omits the keys that are empty."""
     before, after = first.get(section, {}), second[section]
-    return [key for key in {**before, **after} if before.get(key) != after.get(key)]
+    keys = {**before, **after} if section == "config" else before
+    return [key for key in keys if before.get(key) != after.get(key)]
 
 
 def _find_working_directory(

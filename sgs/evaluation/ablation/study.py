@@ -10,7 +10,7 @@ from sgs.evaluation.ablation.config import Ablation, get_term_spec
 from sgs.evaluation.ablation.grid import CONFIGURED, Grid
 from sgs.evaluation.ablation.sweep import Sweep
 from sgs.evaluation.ablation.tables import choose_table_rows, get_full_row_names
-from sgs.evaluation.ablation.tuning import Choice, Tuner
+from sgs.evaluation.ablation.tuning import Tuner
 from sgs.evaluation.metrics.paired import Comparison, compare_systems
 from sgs.evaluation.metrics.row_metrics import RowMetrics
 from sgs.evaluation.metrics.values import Metrics
@@ -18,6 +18,8 @@ from sgs.fusion.setting import FusionSetting
 
 CHOSEN, CROSS_VALIDATED, REFITTED = "Chosen", "Cross-validated", "Chosen, in sample"
 VERSUS_FULL = "_vs_full"
+
+type Systems = Mapping[str, RowMetrics]
 
 
 @dataclass(frozen=True)
@@ -52,22 +54,10 @@ class Study:
         if not tune:
             systems[REFITTED] = tuner.test.evaluate_setting(choice.setting)
         rows = choose_table_rows(tuner, baseline, trials)
-        # One bootstrap serves every table. The prefix keeps equal row names apart.
-        table_systems = {
-            f"{t}\n{name}": row.row_metrics for t in rows for name, row in rows[t].items()
-        }
-        compared = compare_systems(
-            systems | table_systems, tuner.groups, config.resamples, config.seed
-        )
-        by_name = {comparison.name: comparison for comparison in compared}
-        results = compared[: len(systems)]
-        tables = {
-            table: [compared[0], *(replace(by_name[f"{table}\n{n}"], name=n) for n in rows[table])]
-            for table in rows
-        }
+        tuned_systems = {t: {name: row.row_metrics for name, row in rows[t].items()} for t in rows}
+        full_systems = _list_full_comparisons(grid, systems, tuned_systems)
+        results, tables = _compare_tables(systems, tuned_systems, full_systems, tuner)
         settings = {t: {name: row.setting for name, row in rows[t].items()} for t in rows}
-        for table, full_first in _list_full_comparisons(grid, systems, rows).items():
-            tables[table] = compare_systems(full_first, tuner.groups, config.resamples, config.seed)
         notes = [*_describe_method(config, grid, ranking, tune, len(choice.by_fold)), *grid.notes]
         if "rules" in rows and "logistic" not in rows["rules"]:
             notes.append("There are too few tuning rows to fit `logistic`, so its row is omitted.")
@@ -100,16 +90,42 @@ class Study:
         return self.results[-2 if self.tuned is None else -1]
 
 
+def _compare_tables(
+    systems: Systems,
+    tables: Mapping[str, Systems],
+    full_tables: Mapping[str, Systems],
+    tuner: Tuner,
+) -> tuple[list[Comparison], dict[str, list[Comparison]]]:
+    """Return the comparisons of `systems`, and those of each table, from one bootstrap.
+
+    The baseline of `tables` is the first of `systems`; each of `full_tables` starts with its own.
+    """
+    all_tables, config = {**tables, **full_tables}, tuner.config.ablation
+    # The prefix distinguishes rows with equal names.
+    keys = {table: [f"{table}\n{name}" for name in rows] for table, rows in all_tables.items()}
+    all_systems = dict(systems)
+    for table, rows in all_tables.items():
+        all_systems |= zip(keys[table], rows.values(), strict=True)
+    baselines = {key: keys[table][0] for table in full_tables for key in keys[table]}
+    compared = compare_systems(all_systems, tuner.groups, config.resamples, config.seed, baselines)
+    by_key = {result.name: result for result in compared}
+    return compared[: len(systems)], {
+        table: [compared[0]] * (table in tables)
+        + [replace(by_key[key], name=name) for key, name in zip(keys[table], rows, strict=True)]
+        for table, rows in all_tables.items()
+    }
+
+
 def _list_full_comparisons(
-    grid: Grid, systems: Mapping[str, RowMetrics], rows: Mapping[str, Mapping[str, Choice]]
-) -> dict[str, dict[str, RowMetrics]]:
+    grid: Grid, systems: Systems, tuned_tables: Mapping[str, Systems]
+) -> dict[str, Systems]:
     """Return each table's systems with its full setting first, and without the detector alone.
 
     The table `configured` has the grid's reference settings. A table is omitted if it has no full
     setting, or no other row.
     """
     configured = grid.settings[grid.names.index(CONFIGURED)]
-    tables = {table: {n: row.row_metrics for n, row in rows[table].items()} for table in rows}
+    tables = dict(tuned_tables)
     if configured.get_weights():
         tables["configured"] = {name: systems[name] for name in grid.names[1:]}
     full_names = get_full_row_names(configured) | {"configured": CONFIGURED}

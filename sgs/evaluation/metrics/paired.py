@@ -42,28 +42,43 @@ class Comparison:
 
 
 def compare_systems(
-    systems: Mapping[str, RowMetrics], groups: IndexArray, resamples: int = 1000, seed: int = 0
+    systems: Mapping[str, RowMetrics],
+    groups: IndexArray,
+    resamples: int = 1000,
+    seed: int = 0,
+    baselines: Mapping[str, str] | None = None,
 ) -> list[Comparison]:
-    """Compare each system with the first. `groups` (N,) is from `assign_groups`."""
-    baseline, group_count = next(iter(systems.values())), int(groups.max()) + 1
+    """Compare each system with the first. `groups` (N,) is from `assign_groups`.
+
+    `baselines` names another baseline for some systems, so that several tables can share one
+    bootstrap; such a baseline must map to itself. Those systems get no interval for a metric that
+    `needs_baseline`.
+    """
+    group_count, indices = int(groups.max()) + 1, {name: i for i, name in enumerate(systems)}
     names = list(dict.fromkeys([*RUN_METRICS, *HEADINGS]))
-    metrics = [compute_metrics(row_metrics, names, baseline) for row_metrics in systems.values()]
+    baseline_names = [(baselines or {}).get(name, next(iter(systems))) for name in systems]
+    metrics = [
+        compute_metrics(row_metrics, names, systems[baseline_name])
+        for row_metrics, baseline_name in zip(systems.values(), baseline_names, strict=True)
+    ]
     # A single news item resamples only to itself, which would look like certainty.
     is_tested = group_count > 1 and len(systems) > 1
     blocks = draw_resamples(group_count, resamples, seed)
     samples = resample_metrics(list(systems.values()), groups, blocks) if is_tested else []
     comparisons = []
     for index, (name, row_metrics) in enumerate(systems.items()):
+        baseline, base = systems[baseline_names[index]], indices[baseline_names[index]]
         differences = {
-            key: None if value is None or (other := metrics[0][key]) is None else value - other
+            key: None if value is None or (other := metrics[base][key]) is None else value - other
             for key, value in metrics[index].items()
         }
         tested = [key for key in HEADINGS if is_tested and differences[key] is not None]
         raw = _compute_p_values(baseline, row_metrics, groups, tested)
         unchanged = dict.fromkeys(HEADINGS) | dict.fromkeys(tested, 1.0)
         intervals = dict.fromkeys(HEADINGS) | {
-            key: _compute_interval(samples[index][key] - samples[0][key], raw.get(key, 1))
+            key: _compute_interval(samples[index][key] - samples[base][key], raw.get(key, 1))
             for key in tested
+            if base == 0 or not METRIC_SPECS[key].needs_baseline
         }
         is_right, was_right = row_metrics.flags == row_metrics.fake, baseline.flags == baseline.fake
         counts = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum()), group_count

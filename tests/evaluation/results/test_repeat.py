@@ -45,7 +45,8 @@ def test_a_run_repeats_from_another_directory(project, capsys, change):
     original = project / "out/first/evaluation"
     if change == "no working_directory":  # As in version 0.1.0.
         metrics = json.loads((original / "metrics_all.json").read_text())
-        del metrics["working_directory"]
+        del metrics["working_directory"], metrics["hashes"]["detector"]
+        metrics["hammer"]["OF1"] += 1e-14
         (original / "metrics_all.json").write_text(json.dumps(metrics))
     assert main(["test", "--config", f"../{project.name}/out/first"]) == 0
     assert "The metrics equal those of the repeated run." in capsys.readouterr().out
