@@ -39,7 +39,6 @@ class DetectorOutput:
     # A user's detector gives these in place of `box` and `token_logits`.
     corners: tuple[float, ...] | None = None  # In pixels.
     word_indices: tuple[int, ...] | None = None  # The marked words of `caption.split()`.
-    token_indices: tuple[int, ...] | None = None  # The marked pieces, from a run's predictions.
 
     @classmethod
     def parse(cls, row: Row) -> Self:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sgs.base.errors import InputError
 from sgs.base.store import Row
@@ -19,9 +20,35 @@ from sgs.data.tables import LocatedRow
 from sgs.detectors.base import DetectorOutput, TokenizerSpec
 from sgs.detectors.detection import Detection, convert_detection
 from sgs.detectors.table import TableDetector
-from sgs.fusion.outputs import MAX_LOGIT
+from sgs.fusion.outputs import MAX_LOGIT, BoolArray, IndexArray
 
 MIN_MARGIN = 1e-37  # Above 0 in float32.
+
+
+@dataclass(frozen=True)
+class RecordedOutput(DetectorOutput):
+    """A row of predictions. A network may have marked only some pieces of its `word_indices`."""
+
+    token_indices: Sequence[float] | None = None  # The marked pieces. Older files lack them.
+    token_counts: Sequence[float] = ()  # As in `RowMetrics.pieces`.
+
+    def select_marked_pieces(
+        self, pieces: IndexArray, piece_words: NDArray[Any], is_edited: BoolArray
+    ) -> IndexArray:
+        """Return the marked ones of `pieces`, which are all the pieces of the marked words.
+
+        Without `token_indices`, the result has the recorded numbers of true and false positives.
+        `piece_words` and `is_edited` have each piece's word index and label.
+        """
+        if self.token_indices is not None:
+            return pieces[np.isin(pieces, self.token_indices)]
+        counts = list(map(int, self.token_counts))
+        if len(counts) != 4 or [sum(counts), sum(counts[2:])] != [len(is_edited), is_edited.sum()]:
+            return pieces  # The run had another tokenizer, or other labels.
+        # Each word's first piece has priority, so that every word stays marked.
+        pieces = pieces[np.argsort(np.diff(piece_words[pieces], prepend=-1) == 0, kind="stable")]
+        edited, others = pieces[is_edited[pieces]], pieces[~is_edited[pieces]]
+        return np.concatenate([edited[: counts[3]], others[: counts[1]]])
 
 
 def find_predicted_system(table: DetectorTable, rows: Sequence[LocatedRow]) -> str | None:
@@ -68,11 +95,11 @@ class PredictionsDetector(TableDetector):
 
     def get_notes(self) -> list[str]:
         note = (
-            f"{self.table.path} has no tokens of this run's tokenizer, so every token of a marked "
-            "word counts as marked."
+            f"{self.table.path} does not name this run's tokenizer. The token metrics equal that "
+            "run's only if `text_encoder` and `max_words` are the same."
         )
-        is_by_word = "tokens" in self.provided and not self.has_token_indices
-        return [*super().get_notes(), *[note] * is_by_word]
+        is_unchecked = "tokens" in self.provided and not self.has_token_indices
+        return [*super().get_notes(), *[note] * is_unchecked]
 
     def join_records(self, records: Sequence[Record]) -> list[LocatedRow]:
         """Join as configured. By default, records in another order are found by their content."""
@@ -97,12 +124,11 @@ class PredictionsDetector(TableDetector):
             output = replace(output, binary_logits=logits)
             if system != "scene" and (types := parse_numbers(row.get("hammer_type_logits"))):
                 output = replace(output, type_logits=np.array(types, np.float32).reshape(4))
-            if self.has_token_indices:
-                indices = tuple(map(int, parse_numbers(row[f"{system}_tokens"])))
-                output = replace(output, word_indices=None, token_indices=indices)
+            indices = parse_numbers(row[f"{system}_tokens"]) if self.has_token_indices else None
+            counts = parse_numbers(row.get(f"{system}_token_counts"))
         except ValueError as error:
             raise InputError(f"a `{system}` field is malformed: {error!s:.80}.") from error
-        return output
+        return RecordedOutput(**vars(output), token_indices=indices, token_counts=counts)
 
     def _compute_margin(self, row: Row) -> float:
         """Return log-odds that rank as the run's scores do, and exceed 0 where it has a flag."""

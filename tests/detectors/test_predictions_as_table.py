@@ -3,6 +3,7 @@
 import json
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -88,11 +89,19 @@ def test_partly_marked_words_and_error_rows_are_kept(tiny, photos, tmp_path, run
     (data := tmp_path / "data.json").write_text(json.dumps(records))
     first = run_test(**tiny, val_file=data, max_words=30, name="first")
     assert len(first.rows[0]["hammer_tokens"]) > len(first.rows[0]["hammer_words"]) > 0
+    assert (np.diff(first.rows[0]["hammer_tokens"]) > 1).any()
     table = first.directory / "predictions_data.jsonl"
     second = run_test(val_file=data, detector_table=table, name="second")
     assert second.status == 1 and second.rows[1]["error"] == first.rows[1]["error"]
     assert second.rows[0]["hammer_token_counts"] == first.rows[0]["hammer_token_counts"]
     assert_same_metrics(second.metrics["hammer"], first.metrics["hammer"])
+
+    newer_fields = ("news_item", "tokenizer", "hammer_iou", "hammer_tokens")
+    older = [{k: v for k, v in row.items() if k not in newer_fields} for row in first.rows]
+    (table := tmp_path / "older.json").write_text(json.dumps(older))
+    third = run_test(val_file=data, detector_table=table, max_words=30, name="third")
+    assert third.rows[0]["hammer_words"] == first.rows[0]["hammer_words"]
+    assert_same_metrics(third.metrics["hammer"], first.metrics["hammer"])
 
 
 @pytest.mark.parametrize("key", ["detector_table", "sgs.tables.mine"])

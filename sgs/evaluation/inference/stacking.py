@@ -10,7 +10,9 @@ from sgs.base.limits import MAX_IMAGE_SIDE
 from sgs.data.decoding import MISSING_IMAGE, ImageInfo
 from sgs.detectors.base import BaseDetector, DetectorOutput
 from sgs.detectors.detection import check_box_units
+from sgs.detectors.predictions import RecordedOutput
 from sgs.evaluation.inference.items import Item
+from sgs.evaluation.inference.labels import get_piece_labels
 from sgs.evaluation.inference.pipeline import Pipeline
 from sgs.evaluation.inference.stores import RunStores
 from sgs.fusion.outputs import (
@@ -109,9 +111,9 @@ def _stack_detections(
             stacked.boxes[index] = convert_xyxy_to_cxcywh(corners)
         if output.word_indices:
             pieces = np.flatnonzero(np.isin(item.caption.words, output.word_indices))
-            stacked.token_logits[offsets[index] + pieces, 1] = -NEGATIVE_LOGIT
-        if output.token_indices:
-            pieces = np.flatnonzero(np.isin(range(len(item.caption.words)), output.token_indices))
+            if isinstance(output, RecordedOutput):
+                labels = get_piece_labels(item, detector.tokenizer_spec.max_words)
+                pieces = output.select_marked_pieces(pieces, item.caption.words, labels)
             stacked.token_logits[offsets[index] + pieces, 1] = -NEGATIVE_LOGIT
         if output.type_logits is not None:
             stacked.type_logits[index] = output.type_logits
