@@ -22,7 +22,7 @@ from sgs.evaluation.inference.batches import decode_batches
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.labels import normalize_target_box
 from sgs.runtime.device import Runtime
-from sgs.training.samples import Samples
+from sgs.training.samples import TrainingDataset
 
 FORMAT_VERSION = 1
 SHARD_SIZE = 512  # Images or captions in a file. An interrupted run keeps the finished files.
@@ -32,7 +32,7 @@ ImageFeatures = tuple[Tensor, tuple[int, int]]
 
 
 @dataclass
-class FeatureSamples(Samples):
+class FeatureSamples(TrainingDataset):
     """Samples that hold features instead of pixels and ids, and so are never augmented."""
 
     images: dict[str, ImageFeatures]  # By image key.

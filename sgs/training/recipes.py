@@ -27,7 +27,7 @@ from sgs.evaluation.inference.items import Item
 from sgs.runtime.device import Runtime
 from sgs.training.config import TrainConfig
 from sgs.training.features import FeatureCache
-from sgs.training.samples import Samples
+from sgs.training.samples import TrainingDataset
 
 INITIAL_STD = 0.02
 
@@ -74,9 +74,9 @@ class FullRecipe:
 
     def build_samples(
         self, items: Sequence[Item], cache_directory: Path, show_progress: bool
-    ) -> Samples:
+    ) -> TrainingDataset:
         config = self.config
-        return Samples(items, config.image_res, config.max_words, config.training.augment)
+        return TrainingDataset(items, config.image_res, config.max_words, config.training.augment)
 
     def get_inference_model(self) -> Hammer:
         return self.objective.model.eval()
@@ -117,7 +117,7 @@ class SmallRecipe:
 
     def build_samples(
         self, items: Sequence[Item], cache_directory: Path, show_progress: bool
-    ) -> Samples:
+    ) -> TrainingDataset:
         feature_cache = FeatureCache(
             cache_directory, self.small.models, self.backbones, self.runtime, show_progress
         )

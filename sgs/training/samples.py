@@ -35,7 +35,7 @@ COLOUR_AUGMENTATION = v2.Compose(
 
 
 @dataclass
-class Samples(Dataset[TrainingBatch | InputError]):
+class TrainingDataset(Dataset[TrainingBatch | InputError]):
     """Maps a batch's row indices to a TrainingBatch.
 
     An InputError is returned and not raised, because DataLoader would add a worker's traceback.

@@ -20,7 +20,7 @@ from sgs.runtime import kernels
 from sgs.runtime.processes import ProcessGroup
 from sgs.training.config import TrainConfig
 from sgs.training.optimization import Schedule, build_optimizer
-from sgs.training.samples import Samples
+from sgs.training.samples import TrainingDataset
 
 LOG_INTERVAL_STEPS = 20  # Reading a loss synchronizes the CPU with the GPU.
 
@@ -72,7 +72,7 @@ class Trainer:
         needs_scaling = self.dtype == torch.float16
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=needs_scaling)
 
-    def run_epoch(self, samples: Samples, epoch: int, log: Logger) -> dict[str, float]:
+    def run_epoch(self, samples: TrainingDataset, epoch: int, log: Logger) -> dict[str, float]:
         """Train one epoch, and return its mean learning rate and losses, over all processes."""
         # Each epoch has its own seed, so that a resumed run equals an uninterrupted run.
         seeds = np.random.SeedSequence([self.config.seed, self.processes.rank, epoch])
@@ -99,7 +99,7 @@ class Trainer:
         return self._average_losses(history)
 
     def run_step(
-        self, samples: Samples, batches: Sequence[TrainingBatch], alpha: float
+        self, samples: TrainingDataset, batches: Sequence[TrainingBatch], alpha: float
     ) -> dict[str, Tensor]:
         device, replica = self.device, self.replica
         self.objective.begin_step()
@@ -127,7 +127,7 @@ class Trainer:
         )
         return {"lr": torch.tensor(self.optimizer.param_groups[0]["lr"]), **totals}
 
-    def _load_batches(self, samples: Samples, epoch: int) -> Iterator[TrainingBatch]:
+    def _load_batches(self, samples: TrainingDataset, epoch: int) -> Iterator[TrainingBatch]:
         config, processes = self.config, self.processes
         sampler: DistributedSampler[int] = DistributedSampler(
             samples, processes.size, processes.rank, seed=config.seed, drop_last=True

@@ -111,6 +111,7 @@ def test_bad_arguments_are_input_errors(run, tmp_path, capsys, arguments, messag
     assert message in capsys.readouterr().err and path.read_text() == "a paper"
 
 
+@pytest.mark.slow
 def test_precomputed_masks_are_found_by_id(run_test, photos, tmp_path):
     photos["coffee"].save(tmp_path / "a.jpg")
     (tmp_path / "masks").mkdir()

@@ -104,6 +104,7 @@ def test_attribute_words_are_corrected(root):
 
 
 @pytest.mark.parametrize("has_types", [False, True])
+@pytest.mark.slow
 def test_right_answers_score_one_and_none_is_lost(root, tmp_path, run_test, capsys, has_types):
     answers = [
         {"row": index, "score": 0.9, "box": [5, 5, 20, 20], "words": EDITED_WORDS[row["fake_cls"]]}
@@ -148,6 +149,7 @@ def test_only_repeated_ids_are_renamed():
     assert assign_submission_ids(rows) == ["7", "1_a", "1_b", "2_c_3", "2_c_4"]
 
 
+@pytest.mark.slow
 def test_token_metrics_use_the_edited_words(root, tmp_path, run_test):
     answers = [
         {"row": index, "score": 0.9, "words": EDITED_WORDS[row["fake_cls"]]}

@@ -27,6 +27,7 @@ def keys(tmp_path):
     return {"val_file": tmp_path / "records.json", "detector_table": tmp_path / "table.json"}
 
 
+@pytest.mark.slow
 def test_metrics_are_equal_with_no_images_and_with_some(run_test, keys, tmp_path):
     runs = [run_test(name="none", report=True, **keys)]
     for index, name in enumerate("bac"):
@@ -42,6 +43,7 @@ def test_metrics_are_equal_with_no_images_and_with_some(run_test, keys, tmp_path
         assert run.rows[2]["hammer_box"] == pytest.approx([10, 10, 30, 26])
 
 
+@pytest.mark.slow
 def test_a_box_whose_meaning_depends_on_the_image_size_is_refused(run_test, keys, capsys):
     path = keys["detector_table"]
     path.write_text(path.read_text().replace("[0, 0, 9, 9]", "[0, 0, 0.05, 0.05]"))

@@ -122,6 +122,7 @@ def test_a_refusal_lists_the_fields(verite):
         read_entry(verite, columns={"picture": "image_path"})
 
 
+@pytest.mark.slow
 def test_plain_labels_give_only_binary_metrics(run_test, write_file, tiny):
     path = write_file(
         "a.csv", "image,text,label\na.jpg,One,real\na.jpg,Two words,Fake\n", ["a.jpg"]
@@ -132,6 +133,7 @@ def test_plain_labels_give_only_binary_metrics(run_test, write_file, tiny):
 
 
 @pytest.mark.parametrize("fake_class", ["fake", "face_swap&text_swap"])
+@pytest.mark.slow
 def test_unannotated_fakes_in_another_file_give_no_grounding_metrics(
     run_test, write_file, fake_class
 ):
@@ -168,6 +170,7 @@ def test_an_image_path_template(write_file):
         read_entry(path, columns={"image": "{name}.jpg"})
 
 
+@pytest.mark.slow
 def test_skip_missing_counts_the_rows_that_it_leaves_out(verite, write_file, run_test, capsys):
     (verite.parent / "images/true_7.jpg").unlink()
     with pytest.raises(InputError, match=r"2 of 3 images are missing.*`skip_missing: true`"):

@@ -98,6 +98,7 @@ def test_too_few_photos_are_refused(tmp_path, mask, message):
         SwapSet([create_source(tmp_path, 0, "", mask)], [], seed=0)
 
 
+@pytest.mark.slow
 def test_the_command_on_a_users_photos(tmp_path, photos, capsys):
     for name, photo in photos.items():
         photo.save(tmp_path / f"{name}.jpg")

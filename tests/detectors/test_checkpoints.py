@@ -24,6 +24,7 @@ def test_hammer_small_is_small_and_never_a_fallback(tiny):
 
 
 @pytest.mark.parametrize("precision", ["exact", "fast"])
+@pytest.mark.slow
 def test_hammer_small_grounds_the_demos_edits(run_test, tmp_path, precision):
     sample = {"path": write_demo(tmp_path), "only": ["face_attribute", "text_attribute"]}
     run = run_test(val_file=[sample], checkpoint="hammer-small", precision=precision)

@@ -41,10 +41,10 @@ def test_predictions_give_the_same_metrics_in_any_order(simulated, records, orde
     shuffled = random.Random(0).sample(records, len(records))
     keys = write_records(simulated, order, shuffled if order == "shuffled" else records)
     assert run_table(simulated, order, get_predictions_file(simulated, "original"), **keys) == 0
-    expected = simulated.metrics("original")
+    expected = simulated.read_metrics("original")
     assert expected["hammer"]["MAP"] > 90
     for system in ("hammer", "fused"):
-        assert_same_metrics(simulated.metrics(order)[system], expected[system])
+        assert_same_metrics(simulated.read_metrics(order)[system], expected[system])
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
@@ -53,8 +53,8 @@ def test_exported_predictions_are_recognized(simulated, tmp_path, suffix):
     frame = load_run(simulated.results / "original")
     getattr(frame, f"to_{suffix[1:]}")(path := tmp_path / f"renamed{suffix}")
     assert run_table(simulated, "exported", str(path), sgs=False) == 0
-    expected = simulated.metrics("original")["hammer"]
-    assert_same_metrics(simulated.metrics("exported")["hammer"], expected)
+    expected = simulated.read_metrics("original")["hammer"]
+    assert_same_metrics(simulated.read_metrics("exported")["hammer"], expected)
 
 
 @pytest.mark.parametrize(
@@ -65,21 +65,26 @@ def test_the_scene_and_fused_outputs_are_tables_too(simulated, keys, column, sys
     assert simulated.run("test", system, **keys) == 0
     table = {"path": get_predictions_file(simulated, system), "column": column}
     assert run_table(simulated, "again", table, sgs=False) == 0
-    assert_same_metrics(simulated.metrics("again")["hammer"], simulated.metrics(system)[system])
+    assert_same_metrics(
+        simulated.read_metrics("again")["hammer"], simulated.read_metrics(system)[system]
+    )
 
 
 def test_rows_that_the_cascade_skipped_are_never_scored_as_pristine(simulated):
     fusion = {"cascade": "skip"}
     assert simulated.run("test", "cascade", fusion=fusion) == 0
-    table, expected = get_predictions_file(simulated, "cascade"), simulated.metrics("cascade")
+    table, expected = get_predictions_file(simulated, "cascade"), simulated.read_metrics("cascade")
     assert run_table(simulated, "again", table, fusion=fusion) == 0
-    assert_same_metrics(simulated.metrics("again")["fused"], expected["fused"])
+    assert_same_metrics(simulated.read_metrics("again")["fused"], expected["fused"])
     assert run_table(simulated, "again", table) == 1
     assert (
-        simulated.metrics("again")["rows"]["errors"] == expected["rows"]["skipped_by_cascade"] > 0
+        simulated.read_metrics("again")["rows"]["errors"]
+        == expected["rows"]["skipped_by_cascade"]
+        > 0
     )
 
 
+@pytest.mark.slow
 def test_partly_marked_words_and_error_rows_are_kept(tiny, photos, tmp_path, run_test):
     photos["astronaut"].save(tmp_path / "a.png")
     (tmp_path / "b.png").write_text("not a picture")
@@ -132,5 +137,5 @@ def test_type_scores_give_a_network_s_mean_average_precision(simulated, tmp_path
     pd.DataFrame({"score": 0, "types": types}).to_csv(tmp_path / "types.csv", index_label="row")
     table = {"path": str(tmp_path / "types.csv"), "scale": "logit"}
     assert run_table(simulated, "types", table, sgs=False) == 0
-    expected = simulated.metrics("original")["hammer"]["MAP"]
-    assert simulated.metrics("types")["hammer"]["MAP"] == expected
+    expected = simulated.read_metrics("original")["hammer"]["MAP"]
+    assert simulated.read_metrics("types")["hammer"]["MAP"] == expected

@@ -6,6 +6,8 @@ import pytest
 
 import sgs
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
 from sgs.detectors.detection import Detection
 

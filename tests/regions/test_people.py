@@ -21,6 +21,7 @@ def assert_mask_covers_the_astronaut(mask):
     assert get_value_at(0.44, 0.25) and get_value_at(0.35, 0.65) and not get_value_at(0.9, 0.1)
 
 
+@pytest.mark.slow
 def test_sam_segments_the_boxes_from_detr(photos):
     with torch.no_grad():
         segmenter = SamPeople(Runtime.select("cpu", "fast"), imgsz=320)
@@ -29,6 +30,7 @@ def test_sam_segments_the_boxes_from_detr(photos):
     assert coffee is None
 
 
+@pytest.mark.slow
 def test_the_head_finds_the_same_person(photos):
     astronaut, coffee = HeadSegmenter(Runtime.select("cpu"))(
         [photos["astronaut"], photos["coffee"]]
@@ -72,6 +74,7 @@ def test_yolo_equals_ultralytics(ultralytics, tmp_path, photos):
         assert np.array_equal(mask, largest.any(0))
 
 
+@pytest.mark.slow
 def test_an_unreadable_image_raises_the_usual_error(ultralytics, tmp_path):
     (tmp_path / "empty.png").touch()
     with pytest.raises(InputError, match="not an image"):

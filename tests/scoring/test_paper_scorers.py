@@ -72,6 +72,7 @@ def test_captions_equal_transformers(request, cpu, samples, model, prompt):
     assert Captioner(name, cpu, 8, prompt)(sample.image for sample in samples) == expected
 
 
+@pytest.mark.slow
 def test_the_checkers_cue_is_one_minus_the_cosine(cpu, samples, tiny_blip):
     from sentence_transformers import SentenceTransformer
 
@@ -85,6 +86,7 @@ def test_the_checkers_cue_is_one_minus_the_cosine(cpu, samples, tiny_blip):
 
 
 @pytest.mark.parametrize("siglip", [False, True])
+@pytest.mark.slow
 def test_gap_equals_transformers(cpu, samples, tiny_clip, siglip):
     name, samples = (SIGLIP, samples[:1]) if siglip else (tiny_clip, samples)
     actual = ContrastiveGap(cpu, model=name, prompts=("a person", "a photo of {caption}"))(samples)
@@ -103,6 +105,7 @@ def test_gap_equals_transformers(cpu, samples, tiny_clip, siglip):
         assert scores.cues["score"] == -scores.details["gap"]
 
 
+@pytest.mark.slow
 def test_distance_equals_transformers(cpu, samples):
     name = "facebook/dinov2-small"
     network, image_processor = (
@@ -140,6 +143,7 @@ def test_a_special_token_in_a_caption_is_text(cpu, samples, tiny_qwen):
     assert scorer([token]) == scorer([text])
 
 
+@pytest.mark.slow
 def test_smolvlm_describes_and_answers(cpu, photos):
     fast = replace(cpu, precision="fast")
     assert "coffee" in Captioner(SMOLVLM, fast, 12)([photos["coffee"]])[0].lower()

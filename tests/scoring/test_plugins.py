@@ -10,6 +10,8 @@ from PIL import Image
 
 from sgs.cli import main
 
+pytestmark = pytest.mark.slow
+
 SCORER = """
 import numpy as np
 from sgs.scoring.base import Scores

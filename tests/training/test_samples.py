@@ -8,11 +8,11 @@ from sgs.config import ModelConfig
 from sgs.data.record import Record
 from sgs.detectors.base import TokenizerSpec
 from sgs.evaluation.inference.items import create_items
-from sgs.training.samples import COLOUR_OPERATIONS, Samples
+from sgs.training.samples import COLOUR_OPERATIONS, TrainingDataset
 
 
 def build_samples(*records):
-    return Samples(
+    return TrainingDataset(
         create_items(records, TokenizerSpec.from_config(ModelConfig()).build_tokenizer()),
         32,
         50,

@@ -27,7 +27,10 @@ def directory(simulated):
 
 
 def test_the_main_table_has_the_run_s_metrics_in_the_published_order(simulated, directory):
-    table, metrics = pd.read_csv(directory / "evaluation/table_all.csv"), simulated.metrics("paper")
+    table, metrics = (
+        pd.read_csv(directory / "evaluation/table_all.csv"),
+        simulated.read_metrics("paper"),
+    )
     assert table.name.tolist() == ["HAMMER", "HAMMER + SGS"]
     for key in table.columns[1:13]:
         assert table[key].tolist() == pytest.approx([metrics[s][key] for s in ("hammer", "fused")])
@@ -48,11 +51,11 @@ def test_the_main_table_has_the_run_s_metrics_in_the_published_order(simulated, 
     ],
 )
 def test_each_table_row_is_what_test_gives_for_its_setting(simulated, directory, table, name):
-    fusion = simulated.ablation("paper")["table_settings"][table][name]
+    fusion = simulated.read_ablation("paper")["table_settings"][table][name]
     assert simulated.run("test", "row", fusion=fusion) == 0
     row = pd.read_csv(directory / f"ablation/{table}_table.csv", index_col="name").loc[name]
     for key in ("AUC_cls", "ACC_cls", "IOU_score", "F1_tok"):
-        assert row[key] == pytest.approx(simulated.metrics("row")["fused"][key])
+        assert row[key] == pytest.approx(simulated.read_metrics("row")["fused"][key])
 
 
 def test_the_saved_logistic_rule_repeats_its_row(simulated, directory, capsys):
@@ -61,7 +64,7 @@ def test_the_saved_logistic_rule_repeats_its_row(simulated, directory, capsys):
     rules = pd.read_csv(directory / "ablation/rules_table.csv", index_col="name")
     assert rules.index.tolist() == ["HAMMER alone", "gated", "sum", "max", "product", "logistic"]
     assert rules.AUC_cls.logistic == pytest.approx(
-        simulated.metrics("logistic")["fused"]["AUC_cls"]
+        simulated.read_metrics("logistic")["fused"]["AUC_cls"]
     )
     assert rules.matched_recall.logistic > rules.matched_recall.iloc[0]
     assert simulated.run_config("test", config, "logistic", "fusion.weights.fg_bg=0") == 2
@@ -74,7 +77,7 @@ def test_calibrate_fits_a_rule_that_test_takes(simulated, tmp_path, capsys):
     assert main([*command, "--out", str(tmp_path / "mine.json")]) == 0
     overrides = capsys.readouterr().out.rpartition("with: ")[2].split()
     assert simulated.run("test", "fitted", *overrides) == 0
-    metrics = simulated.metrics("fitted")
+    metrics = simulated.read_metrics("fitted")
     assert metrics["fused"]["AUC_cls"] > metrics["hammer"]["AUC_cls"] + 3
 
 
@@ -181,7 +184,7 @@ def test_a_row_label_has_the_same_metrics_in_every_table(directory):
 def test_a_row_against_the_full_setting_equals_a_comparison_of_two_runs(
     simulated, directory, table, full, name
 ):
-    settings = simulated.ablation("paper")["table_settings"][table]
+    settings = simulated.read_ablation("paper")["table_settings"][table]
     assert simulated.run("test", "full", fusion=settings[full]) == 0
     assert simulated.run("test", "part", fusion=settings[name]) == 0
     output = ["--output_dir", str(simulated.results), "-l", "part"]

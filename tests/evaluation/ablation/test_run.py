@@ -29,11 +29,11 @@ def test_the_chosen_config_gives_the_same_figures_in_test(simulated, keys, syste
     assert ("cross-validated in 5 folds by id" in capsys.readouterr().out) != tuned
     chosen = simulated.results / "same/ablation/chosen.yaml"
     assert simulated.run_config("test", chosen, "same") == 0
-    first, *_, last = simulated.ablation("same")["results"]
+    first, *_, last = simulated.read_ablation("same")["results"]
     assert last["fixed"] > 0
-    assert last["metrics"].items() > simulated.metrics("same")[system].items()
+    assert last["metrics"].items() > simulated.read_metrics("same")[system].items()
     if not keys:
-        assert first["metrics"].items() > simulated.metrics("same")["hammer"].items()
+        assert first["metrics"].items() > simulated.read_metrics("same")["hammer"].items()
 
 
 def test_it_chooses_on_the_tuning_rows_and_writes_every_file(simulated, capsys):
@@ -69,7 +69,7 @@ def test_the_sweep_s_table_has_both_the_rate_asked_for_and_the_one_measured(simu
     assert simulated.run("ablate", "rates", ablation={"grid": POINT}) == 0
     sweep = pd.read_csv(simulated.results / "rates/ablation/sweep.csv")
     assert sweep["fusion.false_alarm_rate"].iloc[[1, -1]].tolist() == [0.05, 0.02]
-    configured = simulated.ablation("rates")["results"][1]["metrics"]
+    configured = simulated.read_ablation("rates")["results"][1]["metrics"]
     assert sweep.false_alarm_rate[1] == pytest.approx(configured["false_alarm_rate"])
 
 
@@ -97,7 +97,7 @@ def test_a_typed_objective_is_the_metric_of_that_type_s_slice(simulated):
     ablation = {"grid": POINT, "objective": objective}
     assert simulated.run("ablate", "typed", ablation=ablation, method_name="Ours") == 0
     assert simulated.run("test", "typed") == 0
-    slices = simulated.metrics("typed")["slices"]["type"]
+    slices = simulated.read_metrics("typed")["slices"]["type"]
     expected = [slices[fake_cls]["fused"][name] for name, fake_cls in terms.items()]
     directory = simulated.results / "typed/ablation"
     configured = pd.read_csv(directory / "sweep.csv").iloc[1]
@@ -200,7 +200,7 @@ def test_outputs_that_a_score_table_lacks_show_no_gain(simulated, tmp_path):
     pd.DataFrame({"row": range(400), "score": 0.25}).to_csv(tmp_path / "scores.csv", index=False)
     keys = {"detector_table": str(tmp_path / "scores.csv"), "ablation": {"grid": POINT}}
     assert simulated.run("ablate", "table", **keys) == 0
-    baseline, configured, *_ = simulated.ablation("table")["results"]
+    baseline, configured, *_ = simulated.read_ablation("table")["results"]
     for key in ("F1_tok", "IOU_score"):
         assert configured["metrics"][key] is not None and baseline["metrics"][key] is None
         assert configured["differences"][key] is configured["intervals"][key] is None

@@ -23,6 +23,8 @@ from sgs.data.records import read_records
 from sgs.evaluation.results.evaluation import check_inputs, evaluate_config, infer_records
 from sgs.fusion.calibration import Calibration
 
+pytestmark = pytest.mark.slow
+
 SCORES = [0.7, 0.8, 0.2, 0.3, 0.95, 0.85]
 CLASSES = ["text_swap"] * 2 + ["orig"] * 2 + ["face_swap"] * 2
 

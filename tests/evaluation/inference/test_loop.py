@@ -19,6 +19,8 @@ from sgs.base.errors import InputError
 from sgs.cli import main
 from sgs.evaluation.inference.detector_stages import DetectorStage
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def data(tmp_path, fixture_records):

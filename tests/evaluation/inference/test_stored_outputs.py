@@ -57,6 +57,7 @@ def resolve_plugin(name, **options):
     return Plugin.resolve("detector", Component(type=name, **options), {})
 
 
+@pytest.mark.slow
 def test_an_edit_to_an_imported_module_changes_the_scores(run_test, fixture_records, tmp_path):
     detector = write_detector(tmp_path, "import my_helper", score="my_helper.SCORE")
     for score in (0.25, 0.75):
@@ -157,6 +158,7 @@ def test_a_class_with_no_dependency_keeps_the_key_of_earlier_releases(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_recomputed_outputs_replace_the_stored_ones(
     run_test, fixture_records, tmp_path, monkeypatch, capsys
 ):
@@ -177,6 +179,7 @@ def test_recomputed_outputs_replace_the_stored_ones(
         assert (expected in capsys.readouterr().err) == bool(reused_count)
 
 
+@pytest.mark.slow
 def test_auto_reads_the_cpu_s_outputs_without_torch(run_test, tiny, fixture_records, tmp_path):
     run_test("device=cpu", val_file=fixture_records, limit=2, **tiny)
     arguments = ["test", "--config", tmp_path / "run.yaml", "--output_dir", tmp_path / "results"]
@@ -232,6 +235,7 @@ class Scorer:
 """
 
 
+@pytest.mark.slow
 def test_plugins_that_modify_their_inputs_affect_no_other_stage(
     run_test, tiny, fixture_records, tmp_path
 ):
@@ -246,6 +250,7 @@ def test_plugins_that_modify_their_inputs_affect_no_other_stage(
     assert [row["hammer_score"] for row in run.rows] == [row["hammer_score"] for row in alone.rows]
 
 
+@pytest.mark.slow
 def test_verdicts_of_one_pair_share_no_array(photos):
     first, second = sgs.Detector.load().predict([photos["astronaut"]] * 2, "An astronaut")
     for array in (first.mask, *first.embeddings.values()):

@@ -29,7 +29,7 @@ def test_two_runs_compare_as_an_ablation_does(simulated, runs):
     assert main(["ablate", *map(str, arguments)]) == 0
     other = pd.read_csv(runs / "pair/comparison/summary.csv").iloc[1]
     assert simulated.run("ablate", "pair", ablation={"grid": {}}) == 0
-    expected = simulated.ablation("pair")["results"][1]
+    expected = simulated.read_ablation("pair")["results"][1]
     assert (other.fixed, other.broken) == (expected["fixed"], expected["broken"])
     for key, interval in expected["intervals"].items():
         assert other[key] == pytest.approx(expected["metrics"][key], abs=1e-3)
@@ -115,14 +115,14 @@ def test_a_score_only_run_has_no_box_metrics_without_its_metrics_file(
         (tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
     results, *_ = compare_paths(tmp_path / "alone.jsonl", tmp_path / "scores.jsonl")
     for name, result in zip(("alone", "scores"), results, strict=True):
-        expected = simulated.metrics(name)["hammer"]
+        expected = simulated.read_metrics(name)["hammer"]
         assert {key: result.metrics[key] for key in expected} == pytest.approx(expected, abs=1e-3)
     assert results[1].metrics["IOU_score"] is None
 
 
 def test_a_loaded_run_has_the_metrics_file_s_contents(simulated, runs):
     summary = summarize_evaluation(Evaluation.load(runs / "both"))
-    assert json.loads(json.dumps(summary)) == simulated.metrics("both")
+    assert json.loads(json.dumps(summary)) == simulated.read_metrics("both")
 
 
 @pytest.mark.slow
@@ -133,7 +133,7 @@ def test_the_outputs_of_one_run_compare_under_any_name(simulated, runs):
     assert main(["ablate", *output, "--compare", *arguments]) == 0
     table = pd.read_csv(runs / "outputs/comparison/table_runs.csv")
     assert table.name.tolist() == ["a=b", "Run B", "'-SGS"]
-    metrics = simulated.metrics("both")
+    metrics = simulated.read_metrics("both")
     expected = [metrics[system]["AUC_cls"] for system in ("hammer", "scene", "fused")]
     assert table.AUC_cls.tolist() == pytest.approx(expected)
     by_type = pd.read_csv(runs / "outputs/comparison/table_runs.by_type.csv", index_col="slice")

@@ -19,7 +19,7 @@ from sgs.config import DataConfig, ModelConfig
 from sgs.data.records import read_records
 from sgs.detectors.base import TokenizerSpec
 from sgs.evaluation.inference.items import create_items
-from sgs.training.samples import Samples
+from sgs.training.samples import TrainingDataset
 
 TINY = HammerConfig(32, 16, 1, 16, 2, 32, 1, 1, vocab_size=50)
 FILE = Path("start.pth")
@@ -53,7 +53,7 @@ def test_losses_gradients_and_queues_match_the_original(
     weights = torch.load(full_checkpoint, mmap=True)["model"]
     assert load_original_state(objective, weights, full_checkpoint) == []
     records = read_records(DataConfig(val_file=[fixture_records]))
-    samples = Samples(
+    samples = TrainingDataset(
         create_items(records, TokenizerSpec.from_config(ModelConfig()).build_tokenizer()),
         256,
         50,
