@@ -126,6 +126,14 @@ def decode_record_image(record: Record) -> DecodedImage:
     return decode_image(record.source)
 
 
+def read_image_size(record: Record) -> tuple[int, int]:
+    """Return the size that `decode_record_image` gives. Only the header of a JPEG file is read."""
+    with suppress(Exception), Image.open(str(record.source), formats=["JPEG"]) as image:
+        is_rotated = record.applies_orientation and get_orientation(image) in (5, 6, 7, 8)
+        return (image.height, image.width) if is_rotated else image.size
+    return decode_record_image(record).image.size
+
+
 def decode_image(
     source: ImageSource,
     *,

@@ -1,6 +1,7 @@
 """A user's detector output, from a class or from a table, and its conversion to logits."""
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -71,20 +72,23 @@ def check_box_units(detector: BaseDetector, outputs: Iterable[DetectorOutput | N
 
 def _convert_score(score: Any, scale: Scale) -> float:
     score = score.item() if getattr(score, "ndim", None) == 0 else score
-    if not isinstance(score, Real) or not np.isfinite(value := float(score)):
+    if not isinstance(score, Real) or not math.isfinite(value := float(score)):
         raise InputError(f"the score is {score!r:.40}; a base detector needs one for every record.")
     if scale == "logit":
-        return float(np.clip(value, -MAX_LOGIT, MAX_LOGIT))
+        return min(max(value, -MAX_LOGIT), MAX_LOGIT)
     if not 0 <= value <= 1:
         raise InputError(
             f"the score {value:g} is outside 0 to 1. For log-odds, set `scale: logit`."
         )
-    with np.errstate(divide="ignore"):
-        return float(np.clip(np.log(value) - np.log1p(-value), -CERTAIN_LOGIT, CERTAIN_LOGIT))
+    if value in (0, 1):
+        return CERTAIN_LOGIT if value else -CERTAIN_LOGIT
+    return math.log(value) - math.log1p(-value)
 
 
 def _parse_list(value: Any) -> list[Any]:
     """Parse a sequence or a table cell (JSON, a Python literal or delimited items) as a list."""
+    if value is None:
+        return []
     if isinstance(value, str):
         for parse in (orjson.loads, ast.literal_eval):
             try:
@@ -96,7 +100,7 @@ def _parse_list(value: Any) -> list[Any]:
         return [] if is_missing else re.findall(r"""[^\s,;&|\[\]()'"]+""", value)
     value = value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(value, list | tuple | set | range):
-        return [] if value is None else [value]
+        return [value]
     return [item.tolist() if hasattr(item, "tolist") else item for item in value]
 
 

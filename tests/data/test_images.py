@@ -14,7 +14,13 @@ from PIL import Image, ImageFile
 from sgs.base.errors import InputError
 from sgs.cli import main
 from sgs.data.crops.files import ImageDirectory
-from sgs.data.images import decode_image, decode_record_image, identify_image, list_images
+from sgs.data.images import (
+    decode_image,
+    decode_record_image,
+    identify_image,
+    list_images,
+    read_image_size,
+)
 from sgs.data.record import Record
 from sgs.data.swaps.sources import list_directory_sources
 
@@ -236,3 +242,14 @@ def test_heic_without_its_decoder_names_the_package(tmp_path, photos, monkeypatc
     for name, message in (("a.heic", "pip install pillow-heif"), ("b.jpg", "not an image")):
         with pytest.raises(InputError, match=message):
             decode_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("dataset", ["dgm4", "custom"])
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+def test_a_header_gives_the_decoded_size_in_every_orientation(tmp_path, suffix, dataset):
+    for orientation in range(10):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        Image.new("RGB", (8, 6)).save(path := tmp_path / f"a{suffix}", exif=exif)
+        record = Record(0, "", str(path), dataset=dataset)
+        assert read_image_size(record) == decode_record_image(record).image.size

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from hammer.captions import Caption
 from sgs.base.files import map_files
+from sgs.base.progress import show_progress_bar
 from sgs.base.store import hash_values
 from sgs.data.groups import assign_record_groups
 from sgs.data.images import identify_image
 from sgs.data.record import Record
 from sgs.detectors.base import Tokenizer
 
+HASHING_BATCH_SIZE = 65_536  # More images than this show a progress bar.
 TOKENIZER_BATCH_SIZE = 1024
 SPECIAL_TOKEN = re.compile(r"<[^\s<>]+>")
 
@@ -51,9 +53,14 @@ def create_items(
     sources = {
         source_key: record.source for source_key, record in zip(source_keys, records, strict=True)
     }
-    with ThreadPoolExecutor(1) as pool:
+    is_large = len(sources) > HASHING_BATCH_SIZE
+    progress = show_progress_bar("Hashing", len(sources), is_large, "images")
+    with ThreadPoolExecutor(1) as pool, progress as advance_progress:
         tokenized = pool.map(tokenizer, batched(texts, TOKENIZER_BATCH_SIZE))
-        source_identities = map_files(identify_image, list(sources.values()))
+        source_identities = []
+        for chunk in batched(sources.values(), HASHING_BATCH_SIZE):
+            source_identities += map_files(identify_image, chunk)
+            advance_progress(len(chunk))
         captions = dict(zip(texts, chain(*tokenized), strict=True))
     identities = dict(zip(sources, source_identities, strict=True))
     items = []

@@ -44,6 +44,10 @@ class Pipeline:
     images: ImageStage = field(default_factory=ImageStage)
     models: dict[str, Model[Any]] = field(default_factory=dict)  # Of the stages loaded so far.
 
+    def __post_init__(self) -> None:
+        if not self.needs_images:  # Sizes from headers say nothing of damage, so they stay apart.
+            self.images.name = "image-sizes"
+
     @cached_property
     def detector_stage(self) -> Stage[DetectorOutput] | None:
         detector = self.detector

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from sgs.base.errors import InputError
 from sgs.base.progress import show_progress_bar
 from sgs.data.decoding import MISSING_IMAGE, ImageInfo
-from sgs.data.images import TRUNCATED, decode_record_image, format_image_error
+from sgs.data.images import TRUNCATED, decode_record_image, format_image_error, read_image_size
 from sgs.data.masks import PackedMask
 from sgs.data.perturbations import transform_box
 from sgs.data.record import ReadSummary, Record
@@ -28,6 +29,7 @@ from sgs.runtime.processes import SINGLE_PROCESS, ProcessGroup
 from sgs.scoring.base import Scores
 
 MIN_BOX_SHARE_INSIDE = 0.5  # Face detectors' boxes often extend a little past the image.
+HEADER_BATCH_SIZE = 4096
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ def run_inference(
     is_shown = show_progress and processes.is_main
     if is_shown and output_directory is not None:
         _print_reused_rows(pipeline, stores, len(items))
+    if not pipeline.needs_images and all(isinstance(i.record.source, str) for i in items):
+        _read_image_sizes(items, pipeline, stores, is_shown)
     pending = {s: find_pending_items(s, items, pipeline, stores) for s in pipeline.stages}
     if stages := [stage for stage in pending if pending[stage]]:
         from sgs.evaluation.inference.batches import decode_batches
@@ -136,6 +140,25 @@ def run_inference(
         errors.setdefault(row, "The run in `detector_table` has no detector score for this row.")
     items = list(map(_transform_item_box, items, images))
     return Inference(pipeline, stores, items, images, dict(sorted(errors.items())), outputs)
+
+
+def _read_image_sizes(
+    items: Sequence[Item], pipeline: Pipeline, stores: RunStores, show_progress: bool
+) -> None:
+    """Store the sizes that are missing, for a run in which no model reads the pixels."""
+    pending = find_pending_items(pipeline.images, items, pipeline, stores)
+    records = {item.image_key: item.record for item in pending}
+    is_shown = show_progress and len(records) > HEADER_BATCH_SIZE
+    with show_progress_bar("Reading sizes", len(records), is_shown, "images") as advance_progress:
+        for keys in batched(records, HEADER_BATCH_SIZE):
+            sizes = {}
+            for key in keys:
+                try:
+                    sizes[key] = ImageInfo(read_image_size(records[key]), truncated=False)
+                except InputError as error:
+                    stores.decode_errors[key] = str(error)
+            stores.stores[pipeline.images].add_outputs(sizes, "cpu")
+            advance_progress(len(keys))
 
 
 def _transform_item_box(item: Item, image: ImageInfo | None) -> Item:
