@@ -77,7 +77,7 @@ def _walk_files(directory: Path) -> Iterator[Path]:
     """Yield the files under `directory`, except hidden files, bytecode and runs' results."""
     visited = set()
     for parent, subdirectories, names in directory.walk(follow_symlinks=True):
-        is_result_directory = parent != directory and any(parent.glob("outputs/images-*"))
+        is_result_directory = parent != directory and any(parent.glob("outputs/image*-*"))
         if (resolved := parent.resolve()) in visited or is_result_directory:
             subdirectories.clear()
             continue

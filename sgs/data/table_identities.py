@@ -1,6 +1,7 @@
 """Check that the rows joined to records describe those records."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
@@ -32,8 +33,8 @@ def check_identities(
 
 
 def format_key(field: str, value: Any) -> str:
-    """Return a cell as text. A spreadsheet may write an integer `row` or `id` as `3.0`."""
-    text = "" if value is None else str(value).strip()
+    """Return a cell as NFC text. A spreadsheet may write an integer `row` or `id` as `3.0`."""
+    text = "" if value is None else unicodedata.normalize("NFC", str(value).strip())
     return re.sub(r"^(\d+)\.0+$", r"\1", text) if field in ("row", "id") else text
 
 
@@ -56,7 +57,7 @@ def _find_mismatches(
             checks["image"] = record.image, _is_same_path
         for field, (expected, is_same) in checks.items():
             cell = format_key(field, row.get(field))
-            if cell and cell != expected and not is_same(cell, expected):
+            if cell and cell != expected and not is_same(cell, format_key(field, expected)):
                 yield index, field, expected
                 break
 

@@ -8,6 +8,9 @@ import pandas as pd
 import pytest
 
 from sgs import load_run
+from sgs.config import TableConfig
+from sgs.data.record import Record
+from sgs.data.score_tables import join_rows
 
 
 @pytest.fixture(scope="module")
@@ -139,3 +142,10 @@ def test_type_scores_give_a_network_s_mean_average_precision(simulated, tmp_path
     assert run_table(simulated, "types", table, sgs=False) == 0
     expected = simulated.read_metrics("original")["hammer"]["MAP"]
     assert simulated.read_metrics("types")["hammer"]["MAP"] == expected
+
+
+@pytest.mark.parametrize("on", ["row", "text"])
+def test_accents_may_be_composed_or_decomposed(on):
+    record = Record(0, "caf\u00e9.jpg", "caf\u00e9.jpg", "A cafe\u0301")
+    rows = [("line 2", {"row": 0, "image": "cafe\u0301.jpg", "text": "A caf\u00e9"})]
+    assert join_rows(TableConfig(path="scores.csv", on=on), rows, [record]) == rows
