@@ -157,3 +157,12 @@ def test_masks_are_matched_strictly_and_reread_after_a_change(run, photos, capsy
     Path("m/b.png").unlink()
     assert run_by("stem").status == 2
     assert "No precomputed file for b.png" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("reads_caption", "call_count"), [(True, 2), (False, 1)])
+def test_a_scorer_declares_whether_it_reads_the_caption(run, photos, reads_caption, call_count):
+    photos["rocket"].save("a.png")
+    Path("data.csv").write_text("image,text\na.png,one\na.png,two\n")
+    result = f"{AREA}\n\n    reads_caption = {reads_caption}"
+    assert run(result=result, val_file="data.csv").status == 0
+    assert len(Path("calls").read_text()) == call_count

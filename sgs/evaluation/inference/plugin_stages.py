@@ -94,7 +94,10 @@ class ScorerStage(PluginStage):
         self.name, self.label, self.plugin, self.masks = f"scorer-{label}", label, plugin, masks
         self.declared_cues = _get_declared_cues(plugin)
         # A user's subclass of a built-in scorer may read the caption regardless of its options.
-        self.reads_caption = not plugin.is_built_in or plugin.cls.reads_caption(plugin.options)
+        declared: Any = getattr(plugin.cls, "reads_caption", True)
+        self.reads_caption = (
+            declared(plugin.options) if plugin.is_built_in else declared is not False
+        )
         is_caption_scorer = plugin.is_built_in and self.reads_caption
         self.cues = {
             self._get_cue_name(name): "caption" if is_caption_scorer else kind
