@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("--config", default="test")
     parser.add_argument("overrides", nargs="*", metavar="key=value")
     args = parser.parse_args()
-    with patch("sgs.scoring.head.format4.Format4.precision", None):
+    with patch("sgs.scoring.head.format5.Format5.precision", None):
         exact, fast = (
             evaluate_config(load_config(EvalConfig, args.config, args.overrides, precision=p))
             for p in ("exact", "fast")

@@ -16,12 +16,12 @@ from scipy.stats import binomtest
 from sgs.base.files import get_built_in_directory
 from sgs.config import EvalConfig, load_config
 from sgs.data.coco import AnnotatedImage, read_coco
+from sgs.data.images import decode_image
 from sgs.evaluation.inference.items import assign_item_groups
 from sgs.evaluation.metrics.values import compute_auc, compute_metrics
 from sgs.evaluation.results.evaluation import Evaluation, check_inputs, infer_records
 from sgs.runtime.device import Runtime
 from sgs.scoring.head import SceneHead
-from sgs.training.head.common import load_image
 from sgs.training.head.masks import is_held_out
 
 
@@ -84,7 +84,7 @@ def report_masks(head: SceneHead, photos: Iterable[AnnotatedImage]) -> None:
     """Compare with the outlines, leaving out people who have none."""
     ious = []
     for photo in photos:
-        image = load_image(photo.path)
+        image = decode_image(photo.path, applies_orientation=False).image
         if (truth := photo.draw_people_mask(image.size)).mean() > 0.04:
             (mask,) = head.segment_images([image])
             found = truth & False if mask is None else mask & ~photo.draw_unknown_mask(image.size)
@@ -119,7 +119,12 @@ def main() -> None:
         report_set(load_scene_config(f"val_file={files.split('+')}"), args.output_dir)
     if args.masks or args.unseen_masks:
         config = load_scene_config()
-        head = SceneHead.load(config.sgs.head.weights_file, Runtime.select(), config.sgs.head.model)
+        head = SceneHead.load(
+            config.sgs.head.weights_file,
+            Runtime.select(),
+            config.sgs.head.model,
+            config.sgs.head.patch_model,
+        )
         for index in args.masks + args.unseen_masks:
             print(index)
             photos = read_coco(index)

@@ -58,7 +58,9 @@ def simulate_run(
     model = _write_model_files(directory / "model")
     head = directory / "scene-head.safetensors"
     save_file({}, head, format_metadata(HeadInfo(4, str(model))))
-    calibration = Calibration.fit(reference, 0.05, dict.fromkeys(CUE_SHIFTS, 1), hash_file(head))
+    calibration = Calibration.fit(
+        reference, 0.05, dict.fromkeys(CUE_SHIFTS, 1), hash_file(head), version=2
+    )
     calibration.save(directory / "calibration.json")
     keys = {
         "val_file": [str(file) for file in files],

@@ -6,6 +6,6 @@ sgs:
 fusion:
   rule: gated # or sum, max, product, logistic
   targets: [binary, box, tokens]
-  # Cues left out keep the calibration's weights: fg_text, bg_text, fg_bg, backdrop.
+  # Cues left out keep the calibration's weights: fg_text, bg_text, fg_bg, backdrop, generated.
   weights: {}
   cascade: flag # or skip, to do without HAMMER on the rows that the scene head flags

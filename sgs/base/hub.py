@@ -33,7 +33,6 @@ PINNED_COMMITS = {
     "laion/CLIP-ViT-B-32-laion2B-s34B-b79K": "1a25a446712ba5ee05982a381eed697ef9b435cf",
     "roberta-base": "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
-    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
 }
 PINNED_COMMITS["google-bert/bert-base-uncased"] = PINNED_COMMITS["bert-base-uncased"]
 PINNED_COMMITS["FacebookAI/roberta-base"] = PINNED_COMMITS["roberta-base"]

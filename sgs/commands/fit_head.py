@@ -11,29 +11,34 @@ from sgs.commands.calibrate import parse_rate
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    first_stage = parser.add_mutually_exclusive_group(required=True)
-    first_stage.add_argument(
+    add(
         "--coco",
         "--data",
         type=Path,
+        required=True,
         help="photos with captions and outlined people: COCO's instance annotations, a .jsonl "
         "index, or a directory with an index.jsonl",
-    )
-    first_stage.add_argument(
-        "--base", type=Path, help="a head's file: keep its first stage, and fit only the second"
     )
     add(
         "--news",
         type=Path,
         nargs="+",
         default=[],
-        help="authentic news photos, as .jsonl indexes with `image` and `captions`, for the second "
-        "stage and the calibration; default: a fifth of the other photos",
+        help="authentic news photos, as .jsonl indexes with `image` and `captions`; default: a "
+        "fifth of --coco",
     )
     add(
         "--backdrops",
         type=Path,
-        help="a .jsonl index with `image`, and a `label` that starts with ordinary or surreal",
+        help="generated images, as a .jsonl index with `image` and a `label` that starts with "
+        "ordinary or surreal",
+    )
+    add(
+        "--generated",
+        type=Path,
+        nargs="+",
+        default=[],
+        help="more generated images, as .jsonl indexes with `image`",
     )
     add("--captions", type=Path, help="COCO's caption annotations")
     add("--img_root", type=Path, help="where --coco's image paths start; default: its directory")
@@ -41,27 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--limit",
         type=int,
         default=4000,
-        help="use the first N of --coco and of each --news; default: 4000",
-    )
-    add(
-        "--authentic",
-        type=Path,
-        nargs="+",
-        default=[],
-        help="more authentic photos, as .jsonl indexes with `image` and optional `captions`",
-    )
-    add(
-        "--per_source",
-        type=int,
-        default=800,
-        help="use the first N of each --authentic and --sentences; default: 800",
-    )
-    add(
-        "--sentences",
-        type=Path,
-        nargs="+",
-        default=[],
-        help="text files of sentences that describe no scene, such as headlines, one per line",
+        help="use the first N of --coco and of each --news and --generated; default: 4000",
     )
     add(
         "--false_alarm_rate",
@@ -76,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--model",
         help="a SigLIP, SigLIP 2 or CLIP model, by name or directory; default: the shipped head's",
     )
-    add("--resnet", help="a local directory with the mask head's ResNet-18")
+    add("--patch_model", help="a DINOv2 model, by name or directory; default: the shipped head's")
     add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
 
 

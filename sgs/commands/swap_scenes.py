@@ -48,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="default: 0")
     add("--weights", type=Path, help="the scene head that finds subjects; default: the built-in")
     add("--model", help="a local directory with the head's backbone")
+    add("--patch_model", help="a local directory with the head's DINOv2")
     add("--device", default="auto", help="auto (the default), cpu, cuda or cuda:N")
 
 
@@ -69,7 +70,8 @@ def run(args: argparse.Namespace) -> int:
     from sgs.scoring.head import SceneHead
 
     config = HeadConfig(weights=args.weights)
-    head = SceneHead.load(config.weights_file, Runtime.select(args.device), args.model)
+    runtime = Runtime.select(args.device)
+    head = SceneHead.load(config.weights_file, runtime, args.model, args.patch_model)
     progress = partial(track_progress, unit="photos")
     problems: list[str] = []
     photos = list(

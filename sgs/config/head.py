@@ -1,15 +1,20 @@
 """The `sgs.head` section of a config."""
 
+import operator
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from sgs.base.files import get_built_in_directory
 from sgs.config.fields import Section, UserPath
 
 
 class HeadConfig(Section):
-    """Selects the head's file. `model` is a copy of the backbone that `weights` names."""
+    """Selects the head's file. `model` and `patch_model` are copies of the models that it names."""
 
     model: str | None = None
+    patch_model: Annotated[str | None, Field(exclude_if=operator.not_)] = None
     weights: UserPath | None = None
 
     @property

@@ -9,7 +9,8 @@ from sgs.data.presets import PRESETS
 
 PRISTINE = "orig"
 SCENE_MISMATCH = "scene_mismatch"
-UNTYPED_CLASSES = ("fake", "miscaptioned", "out_of_context")
+GENERATED_IMAGE = "generated_image"
+UNTYPED_CLASSES = ("fake", "miscaptioned", "out_of_context", GENERATED_IMAGE)
 """Fakes whose manipulation types, box and words are not annotated."""
 FAKE_CLASSES = (*TYPES, SCENE_MISMATCH, *UNTYPED_CLASSES)
 ALIASES = {

@@ -7,8 +7,8 @@ scene score is the weighted sum of the evidence, which is never negative: one cu
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -18,10 +18,12 @@ from numpy.typing import ArrayLike
 from sgs.base.errors import InputError
 from sgs.base.files import write_text
 from sgs.fusion.outputs import Float64Array
-from sgs.scoring.cue_specs import CueSpec, get_cue_spec
+from sgs.scoring.cue_specs import DEFAULT_RAMP, CueSpec, Ramp, get_cue_spec
 
-VERSIONS = (1, 2)
-"""In version 1, every cue has the default ramp, and no cues overlap."""
+VERSIONS = (1, 2, 3)
+"""In version 1, every cue has the default ramp, and no cues overlap. Version 2 has fixed ramps.
+Version 3 stores its ramps, and is the first in which the name `generated` is the head's cue."""
+_VERSION_2_RAMPS = {"fg_bg": Ramp(4.25, 2.0), "backdrop": Ramp(4.25, 2.0)}
 MAX_ROWS = 20_000
 _KNOTS = 12
 _TAIL_ROWS = 10
@@ -63,6 +65,7 @@ class Calibration:
     weights: Mapping[str, float]
     head: str | None = None
     version: int = VERSIONS[-1]
+    ramps: Mapping[str, Ramp] = field(default_factory=dict)  # Other cues have DEFAULT_RAMP.
 
     @classmethod
     def fit(
@@ -72,6 +75,7 @@ class Calibration:
         weights: Mapping[str, float],
         head: str | None = None,
         version: int = VERSIONS[-1],
+        ramps: Mapping[str, Ramp] | None = None,
     ) -> "Calibration":
         """Build a calibration from the cues of at least 1 / `false_alarm_rate` authentic photos."""
         columns = {name: np.asarray(values, dtype=np.float64) for name, values in cues.items()}
@@ -87,6 +91,7 @@ class Calibration:
             {name: float(weight) for name, weight in weights.items()},
             head,
             version,
+            _select_ramps(version, columns) if ramps is None else ramps,
         )
         if not calibration._select_positive_weights(weights):
             raise InputError("A calibration needs a weight above zero for at least one cue.")
@@ -108,6 +113,7 @@ class Calibration:
                 data["weights"],
                 data.get("head"),
                 version,
+                _parse_ramps(data["ramps"]) if version >= 3 else None,
             )
         except OSError as error:
             raise InputError(f"Cannot read the calibration {path}: {error.strerror}.") from error
@@ -127,6 +133,7 @@ class Calibration:
             "false_alarm_rate": self.false_alarm_rate,
             "weights": dict(self.weights),
             "head": self.head,
+            **({"ramps": dict(self.ramps)} if self.version >= 3 else {}),
             "reference": reference,
         }
         write_text(Path(path), json.dumps(data, separators=(",", ":")) + "\n")
@@ -140,14 +147,17 @@ class Calibration:
         cue = np.asarray(values, dtype=np.float64)
         if name not in self._surprisals:
             return np.full(cue.shape, np.nan)
-        onset, slope = self._get_spec(name).ramp
+        onset, slope = self.ramps.get(name, DEFAULT_RAMP)
         excess = slope * (self._surprisals[name](cue) - onset)
         softplus = np.maximum(excess, 0) + np.log1p(np.exp(-np.abs(excess)))
         evidence: Float64Array = softplus - np.log1p(np.exp(-slope * onset))
         return evidence
 
-    def _get_spec(self, name: str) -> CueSpec:
-        return get_cue_spec(name) if self.version > 1 else CueSpec("picture", name)
+    def get_cue_spec(self, name: str) -> CueSpec:
+        """Return the spec that `name` has in this version."""
+        spec = get_cue_spec(name)
+        first_version = 3 if spec.judges_provenance else 2
+        return spec if self.version >= first_version else CueSpec("picture", name)
 
     def compute_scores(
         self, cues: Mapping[str, ArrayLike], weights: Mapping[str, float]
@@ -164,7 +174,7 @@ class Calibration:
         positive = self._select_positive_weights(weights)
         terms: dict[tuple[str | None, ...], Float64Array] = {}
         for name in (name for name in positive if name in evidence):
-            group = self._get_spec(name).overlap_group
+            group = self.get_cue_spec(name).overlap_group
             key, term = (group,) if group else (None, name), positive[name] * evidence[name]
             terms[key] = np.fmax(terms[key], term) if key in terms else term
         for term in terms.values():
@@ -202,6 +212,20 @@ class Calibration:
                     "`sgs calibrate`."
                 )
         return {name: weights[name] for name in sorted(weights) if weights[name]}
+
+
+def _select_ramps(version: int, cue_names: Iterable[str]) -> Mapping[str, Ramp]:
+    if version < 3:
+        return _VERSION_2_RAMPS if version == 2 else {}
+    return {name: get_cue_spec(name).ramp for name in cue_names}
+
+
+def _parse_ramps(stored: Mapping[str, Iterable[float]]) -> dict[str, Ramp]:
+    ramps = {name: Ramp(*map(float, values)) for name, values in stored.items()}
+    for name, ramp in ramps.items():
+        if not (0 <= ramp.onset < math.inf and 0 < ramp.slope < math.inf):
+            raise InputError(f"the ramp of {name} is {list(ramp)}; expected positive numbers")
+    return ramps
 
 
 def check_reference_count(count: int, false_alarm_rate: float) -> None:

@@ -3,7 +3,7 @@
 import math
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from sgs.fusion.outputs import (
 
 FULL_STRENGTH_WEIGHT = 0.25
 
+type CueSelector = CueKind | Literal["provenance", "mismatch", "box"]
+"""A subset of the cues. `provenance` is `generated`, `mismatch` is every other cue, and `box` is
+the picture cues among those."""
+
 
 class RuleSetting(Protocol):
     """The part of a `FusionSetting` that a rule reads."""
@@ -33,9 +37,11 @@ class RuleSetting(Protocol):
     @property
     def model(self) -> LogisticModel | None: ...
 
-    def get_weights(self, kind: CueKind | None = None) -> dict[str, float]: ...
+    def get_weights(self, kind: CueSelector | None = None) -> dict[str, float]: ...
 
-    def compute_excess(self, evidence: Evidence, kind: CueKind | None = None) -> Float64Array: ...
+    def compute_excess(
+        self, evidence: Evidence, kind: CueSelector | None = None
+    ) -> Float64Array: ...
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class FusionInput:
         np.copyto(logits[:, 1], fake, casting="same_kind", where=~np.isnan(fake))
         return logits
 
-    def find_flagged_rows(self, kind: CueKind, margin: float = 0) -> IndexArray:
+    def find_flagged_rows(self, kind: CueSelector, margin: float = 0) -> IndexArray:
         """Return the flagged rows on which one kind of cue alone exceeds its own threshold."""
         rows = np.flatnonzero(self.excess > 0)
         evidence = {name: values[rows] for name, values in self.evidence.items()}
@@ -94,8 +100,8 @@ class FusionRule(Protocol):
         """Return logits (N, 2): pristine, fake."""
 
     def fuse_boxes(self, inputs: FusionInput) -> Float32Array:
-        # Caption cues do not locate an edit, and DGM4's text swaps have no box.
-        rows = inputs.find_flagged_rows("picture", inputs.setting.config.box_margin)
+        # Caption cues and `generated` do not locate an edit, and DGM4's text swaps have no box.
+        rows = inputs.find_flagged_rows("box", inputs.setting.config.box_margin)
         subjects, boxes = inputs.scene.subject_boxes, inputs.base.boxes.copy()
         has_box = inputs.base.select(rows, rows[:0]).has_box
         rows = rows[~has_box & ~np.isnan(subjects[rows, 0])]

@@ -15,10 +15,10 @@ from sgs.config import EvalConfig, FusionConfig
 from sgs.config.fields import CueKind
 from sgs.fusion.calibration import Calibration
 from sgs.fusion.logistic import LogisticModel
-from sgs.fusion.outputs import Evidence, Float64Array
-from sgs.fusion.rule import FusionRule, IsolatedRule
+from sgs.fusion.outputs import BoolArray, Evidence, Float64Array
+from sgs.fusion.rule import CueSelector, FusionRule, IsolatedRule
 from sgs.plugins import FUSION_RULES, find_class, hash_class_code
-from sgs.scoring.cue_specs import CUE_SPECS
+from sgs.scoring.cue_specs import CUE_SPECS, get_cue_spec
 from sgs.scoring.head_file import read_head_info
 
 
@@ -117,16 +117,40 @@ class FusionSetting:
         code = [] if name in FUSION_RULES else [hash_values(hash_class_code(name, self.rule_class))]
         return [*code, *([self.model.model_dump_json()] if self.model else [])]
 
-    def get_weights(self, kind: CueKind | None = None) -> dict[str, float]:
+    def get_weights(self, kind: CueSelector | None = None) -> dict[str, float]:
         """Return the weights above zero, of all the cues or of one kind."""
         weights = {**(self.calibration.weights if self.calibration else {}), **self.config.weights}
         return {
             name: weights[name]
-            for name, cue_kind in self.kinds.items()
-            if weights.get(name) and kind in (None, cue_kind)
+            for name in self.kinds
+            if weights.get(name) and kind in (None, *self._list_selectors(name))
         }
 
-    def _normalize_weights(self, kind: CueKind | None) -> dict[str, float]:
+    def _list_selectors(self, name: str) -> tuple[CueSelector, ...]:
+        kind = self.kinds[name]
+        spec = self.calibration.get_cue_spec(name) if self.calibration else get_cue_spec(name)
+        if spec.judges_provenance:
+            return kind, "provenance"
+        return (kind, "mismatch", "box") if kind == "picture" else (kind, "mismatch")
+
+    def find_scene_types(self, cues: Mapping[str, Float64Array]) -> tuple[BoolArray, BoolArray]:
+        """Return which rows are flagged as a scene mismatch, and which as a generated image.
+
+        A flagged row has the type whose cues give more of its score, and also the other type if
+        that type's cues would flag the row on their own.
+        """
+        evidence, threshold = self.compute_evidence(cues), self.compute_threshold()
+        is_flagged = self.compute_scores(evidence) > threshold
+        mismatch, generated = (
+            np.nan_to_num(self.compute_scores(evidence, selector), nan=-np.inf)
+            for selector in ("mismatch", "provenance")
+        )
+        return (
+            is_flagged & ((mismatch > threshold) | (mismatch >= generated)),
+            is_flagged & ((generated > threshold) | (generated > mismatch)),
+        )
+
+    def _normalize_weights(self, kind: CueSelector | None) -> dict[str, float]:
         """Scale the weights so that the largest is the calibration's largest.
 
         An explicit `threshold` is in the units of the weighted sum, so it keeps them as given.
@@ -143,7 +167,7 @@ class FusionSetting:
             return None
         return self.config.false_alarm_rate or self.calibration.false_alarm_rate
 
-    def compute_threshold(self, kind: CueKind | None = None) -> float:
+    def compute_threshold(self, kind: CueSelector | None = None) -> float:
         if not (weights := self._normalize_weights(kind)):
             return np.inf
         if self.calibration is None:
@@ -158,7 +182,7 @@ class FusionSetting:
             return cues
         return {name: self.calibration.compute_evidence(name, cue) for name, cue in cues.items()}
 
-    def compute_scores(self, evidence: Evidence, kind: CueKind | None = None) -> Float64Array:
+    def compute_scores(self, evidence: Evidence, kind: CueSelector | None = None) -> Float64Array:
         """Return each row's scene score: NaN where every weighted cue abstains."""
         weights = self._normalize_weights(kind)
         if self.calibration is not None:
@@ -166,7 +190,7 @@ class FusionSetting:
         terms = np.stack([evidence[name] * weights.get(name, np.nan) for name in self.kinds])
         return np.where(np.isnan(terms).all(axis=0), np.nan, np.nansum(terms, axis=0))
 
-    def compute_excess(self, evidence: Evidence, kind: CueKind | None = None) -> Float64Array:
+    def compute_excess(self, evidence: Evidence, kind: CueSelector | None = None) -> Float64Array:
         """Return each row's scene score minus the threshold. Above zero flags the row."""
         return self.compute_scores(evidence, kind) - self.compute_threshold(kind)
 
@@ -208,7 +232,9 @@ def load_calibration(path: Path, config: EvalConfig) -> Calibration:
             f"{head.weights_file}. Use the weights that it was made with, or make a new one: run "
             "`sgs test` on authentic photos without `fusion.calibration`, then `sgs calibrate`."
         )
-    names_no_head = calibration.head is None and CUE_SPECS.keys() & calibration.cues
+    names_no_head = calibration.head is None and any(
+        name in CUE_SPECS and not CUE_SPECS[name].judges_provenance for name in calibration.cues
+    )
     if (
         head
         and names_no_head

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from hammer.meta import use_meta_device
 
 TYPICAL_ROW_COUNT = 1024  # Only a hint for the packed layout: any number of rows works.
-MIN_INT8_WIDTH = 512  # Narrower layers lose accuracy in int8, and gain no speed.
+MIN_INT8_WIDTH = 384  # Narrower layers lose accuracy in int8, and gain no speed.
 ROTATION_BLOCK_SIZE = 64
 
 

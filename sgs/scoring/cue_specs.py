@@ -16,8 +16,6 @@ class Ramp(NamedTuple):
 
 DEFAULT_RAMP = Ramp(3.0, 1.0)
 """A value counts for little until under 5% of authentic photos reach it."""
-STEEP_RAMP = Ramp(4.25, 2.0)
-"""For cues whose moderate values are common in authentic news."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class CueSpec:
     needs_subject: bool = False
     ramp: Ramp = DEFAULT_RAMP
     overlap_group: str | None = None  # Of the cues in one group, only the strongest counts.
+    judges_provenance: bool = False  # It supplies no box, and its type is `generated_image`.
 
 
 CUE_SPECS: Mapping[str, CueSpec] = {
@@ -48,20 +47,28 @@ CUE_SPECS: Mapping[str, CueSpec] = {
         "The caption does not match the photo",
         overlap_group="text",
     ),
+    # The picture cues have steeper ramps, since their moderate values are common in authentic news.
     "fg_bg": CueSpec(
         "picture",
         "Subject vs. background",
         "subject–background",
         "The subject does not belong in this scene",
         needs_subject=True,
-        ramp=STEEP_RAMP,
+        ramp=Ramp(3.5, 2.0),
     ),
     "backdrop": CueSpec(
         "picture",
         "Implausible backdrop",
         "backdrop",
         "The scene looks implausible",
-        ramp=STEEP_RAMP,
+        ramp=Ramp(4.25, 2.0),
+    ),
+    "generated": CueSpec(
+        "picture",
+        "Generated picture",
+        finding="The picture looks generated",
+        ramp=Ramp(3.0, 2.0),
+        judges_provenance=True,
     ),
 }
 SIMILARITY_LABELS = {

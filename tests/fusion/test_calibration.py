@@ -113,7 +113,7 @@ def test_invalid_inputs_are_refused(cues, rate, weights, message):
         Calibration.fit(cues, rate, weights)
 
 
-@pytest.mark.parametrize("text", ["<html>", "[]", "{}", json.dumps({"version": 3})])
+@pytest.mark.parametrize("text", ["<html>", "[]", "{}", json.dumps({"version": 4})])
 def test_the_error_names_an_invalid_file(text, tmp_path):
     (tmp_path / "c.json").write_text(text)
     with pytest.raises(InputError, match=r"c\.json is not a usable calibration"):

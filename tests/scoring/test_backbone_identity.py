@@ -18,8 +18,7 @@ from sgs.scoring.backbones.identity import (
     read_backbone_identity,
 )
 from sgs.scoring.backbones.towers import TOWER_DEFAULTS
-
-SIGLIP_2 = "google/siglip2-base-patch16-224"
+from sgs.scoring.head_file import read_head_info
 
 
 @pytest.fixture
@@ -84,9 +83,10 @@ def test_the_known_identities_are_those_of_the_pinned_models(model):
 
 
 def test_the_stage_checks_a_local_copy_without_loading_it(tmp_path):
-    shutil.copyfile(hub.resolve_model_file(SIGLIP_2, "config.json"), tmp_path / "config.json")
+    model = read_head_info(HeadConfig().weights_file).model
+    shutil.copyfile(hub.resolve_model_file(model, "config.json"), tmp_path / "config.json")
     set_vision_option(tmp_path, "image_size", 384)
-    with pytest.raises(InputError, match=f"fitted on {SIGLIP_2}, but .* image size"):
+    with pytest.raises(InputError, match=f"fitted on {model}, but .* image size"):
         HeadStage(HeadConfig(model=str(tmp_path)), None).get_settings()
 
 

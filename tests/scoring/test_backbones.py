@@ -1,16 +1,19 @@
 """Each backbone against transformers' own forward pass, on tiny random models."""
 
 import json
+import shutil
 
 import pytest
 import torch
 import transformers as hf
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.nn import functional as F
 
 from sgs.base.errors import InputError
 from sgs.runtime.device import Runtime
 from sgs.scoring.backbones import load_backbone, read_dimensions, tokenization
+from sgs.scoring.backbones.dinov2 import MEAN, STD, PatchEncoder
 
 TOWER = {
     "hidden_size": 32,
@@ -110,19 +113,46 @@ def test_clip_matches_transformers(tiny_clip, cpu):
     [
         ("config.json", "[", "not a JSON object"),
         ("config.json", json.dumps({"model_type": "bert"}), "supports clip, siglip"),
-        ("config.json", json.dumps({"model_type": "siglip"}), "do not match its config"),
+        ("config.json", json.dumps({"model_type": "clip"}), "do not match its config"),
         ("model.safetensors", "<html>", "are damaged"),
         ("model.safetensors", None, r"has no model\.safetensors\.$"),
         ("tokenizer.json", "{}", "not a valid tokenizer"),
     ],
 )
-def test_invalid_models_are_rejected(tmp_path, cpu, filename, content, message):
-    save_siglip(tmp_path)
+def test_invalid_models_are_rejected(tiny_clip, tmp_path, cpu, filename, content, message):
+    shutil.copytree(tiny_clip, tmp_path, dirs_exist_ok=True)
     (tmp_path / filename).unlink()
     if content is not None:
         (tmp_path / filename).write_text(content)
     with pytest.raises(InputError, match=message):
         load_backbone(str(tmp_path), cpu)
+
+
+def test_clip_loads_from_a_pickle(tiny_clip, tmp_path, cpu):
+    shutil.copytree(tiny_clip, tmp_path, dirs_exist_ok=True)
+    torch.save(load_file(tmp_path / "model.safetensors"), tmp_path / "pytorch_model.bin")
+    (tmp_path / "model.safetensors").unlink()
+    actual, expected = (
+        embed_whole_images(load_backbone(str(m), cpu)) for m in (tmp_path, tiny_clip)
+    )
+    assert torch.equal(actual, expected)
+
+
+def test_dinov2_matches_transformers(tmp_path, tiny_clip, cpu):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2}
+    network = hf.Dinov2Model(hf.Dinov2Config(**sizes, image_size=64, patch_size=4)).eval()
+    for parameter in network.requires_grad_(False).parameters():  # LayerScale starts at 1.
+        parameter += 0.2 * torch.randn_like(parameter)
+    network.save_pretrained(tmp_path)
+    images = torch.rand(2, 3, 48, 48) * 2 - 1
+    mean, std = torch.tensor([MEAN, STD])[..., None, None]
+    states = network((images / 2 + 0.5 - mean) / std, output_hidden_states=True).hidden_states
+    expected = F.layer_norm(torch.stack(states[1:], dim=1)[:, :, 1:], [32])
+    actual = PatchEncoder(str(tmp_path), cpu).encode_images(images)
+    torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)
+    with pytest.raises(InputError, match="expected dinov2"):
+        PatchEncoder(tiny_clip, cpu)
 
 
 def test_a_copy_of_siglip2_needs_only_the_json_tokenizer(tmp_path, cpu, monkeypatch):

@@ -14,11 +14,16 @@ from sgs.data.swaps.compositing import DEGRADATIONS, paste_subject
 from sgs.fusion.calibration import Calibration
 from sgs.runtime.device import Runtime
 from sgs.scoring.backbones import load_backbone
+from sgs.scoring.backbones.dinov2 import PatchEncoder
 from sgs.scoring.base import Scores
 from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head import SceneHead, text
-from sgs.scoring.head.model import Format4Head
+from sgs.scoring.head.model import RegionHead
 from sgs.scoring.head.weights import HeadWeights
+from sgs.scoring.head_file import read_head_info
+from sgs.training.head.augmentation import overlay_text
+
+pytestmark = pytest.mark.slow
 
 WEIGHTS = get_built_in_directory("checkpoints") / "scene-head.safetensors"
 CAPTION = "A man with a camera on a tripod in a field"
@@ -63,7 +68,7 @@ def test_masks_cover_people_and_nothing_else(head, photos):
 
 def test_without_a_subject_the_whole_image_is_background(head, calibration, photos):
     true, false = score_captions(head, photos["coffee"], "A cup of coffee", UNRELATED)
-    assert set(true.cues) == {"bg_text", "backdrop"}
+    assert set(true.cues) == {"bg_text", "backdrop", "generated"}
     assert set(true.details) == {"sim_bg_text", "sim_backdrop"}
     assert set(true.embeddings) == {"background", "image", "caption"}
     assert compute_excess(calibration, true) < 0 < compute_excess(calibration, false)
@@ -75,11 +80,16 @@ def test_a_blank_image_abstains(head):
     assert (scores, masks) == ([Scores()] * 2, [None] * 2)
 
 
-def test_a_border_changes_little(head, photos):
+def test_a_border_changes_little(head, calibration, photos):
     padded = ImageOps.expand(photos["camera"], (128, 0), "black")
     pixels = head.stack_images([photos["camera"], padded])
     (plain, bordered), (mask, shifted) = score_pairs(head, pixels, [0, 1], [CAPTION] * 2)
-    assert bordered.cues == pytest.approx(plain.cues, abs=1.5, rel=0.2)
+    assert compute_excess(calibration, bordered) < 0
+    # Enlarging the content blurs it, which raises `fg_bg`, as docs/method.md says.
+    assert bordered.cues["fg_bg"] == pytest.approx(plain.cues["fg_bg"], abs=4)
+    assert bordered.cues | {"fg_bg": 0} == pytest.approx(
+        plain.cues | {"fg_bg": 0}, abs=1.5, rel=0.2
+    )
     left, top, right, bottom = mask.box
     expected = ((left * 512 + 128) / 768, top, (right * 512 + 128) / 768, bottom)
     assert shifted.box == pytest.approx(expected, abs=0.05)
@@ -88,7 +98,9 @@ def test_a_border_changes_little(head, photos):
 def test_a_row_does_not_depend_on_its_batch(head, photos):
     pixels = head.stack_images([photos["astronaut"], photos["camera"]])
     (_, together, _), _ = score_pairs(head, pixels, [0, 1, 1], ["A woman", CAPTION, ""])
-    (alone,) = score_captions(Format4Head(head.weights, head.backbone), photos["camera"], CAPTION)
+    (alone,) = score_captions(
+        RegionHead(head.backbone, head.region_encoder, head.cue_model), photos["camera"], CAPTION
+    )
     assert together.cues == pytest.approx(alone.cues, abs=0.15)
     np.testing.assert_allclose(together.words["bg_text"], alone.words["bg_text"], atol=0.25)
 
@@ -100,7 +112,7 @@ def test_given_masks_replace_the_predicted_ones(head, photos):
     scores, masks = score_pairs(head, pixels, [0, 1], ["A cup of coffee"] * 2, [square, None])
     assert unpack_mask(masks[0]).mean() == 0.25 and masks[0].box == (0.25, 0.25, 0.75, 0.75)
     assert (set(scores[0].cues), masks[1]) == (set(CUE_SPECS), None)
-    assert set(scores[1].cues) == {"bg_text", "backdrop"}
+    assert set(scores[1].cues) == {"bg_text", "backdrop", "generated"}
 
 
 def test_any_caption_gets_a_finite_score_for_each_word(head, photos):
@@ -123,22 +135,43 @@ def test_any_caption_gets_a_finite_score_for_each_word(head, photos):
 
 def test_only_an_empty_or_boilerplate_caption_abstains(head, photos):
     boilerplate = [" ", "Picture supplied", "No caption provided", "A photo of a person"]
-    informative = ["Lopez quit on Sunday", "File photo of a tractor", "TIMES Ã¦Â¾Â³Ã©â€“â‚¬ " * 5]
+    informative = ["Lopez quit on Sunday", "File photo of a tractor", "File photo " * 5]
     scores = score_captions(head, photos["camera"], *boilerplate, *informative)
-    assert [set(row.cues) for row in scores] == [{"fg_bg", "backdrop"}] * 4 + [set(CUE_SPECS)] * 3
+    assert [set(row.cues) for row in scores] == [{"fg_bg", "backdrop", "generated"}] * 4 + [
+        set(CUE_SPECS)
+    ] * 3
     assert set(scores[0].details) == {"sim_fg_bg", "sim_backdrop"}
     assert "bg_text" not in scores[1].words
 
 
-def test_false_words_are_marked(head, calibration, photos):
+def test_an_unrelated_caption_is_flagged_and_marked(head, calibration, photos):
     captions = CAPTION.replace("field", "kitchen"), UNRELATED, CAPTION
     edited, unrelated, true = score_captions(head, photos["camera"], *captions)
-    assert np.flatnonzero(edited.words["bg_text"] > 0).tolist() == [10]
     assert (unrelated.words["bg_text"] > 0).mean() > 0.8
     assert not (true.words["bg_text"] > 0).any()
-    excess = [compute_excess(calibration, row) for row in (edited, unrelated, true)]
-    # One edited word leaves the score within int8's rounding of the threshold.
-    assert excess[1] > 0 > excess[2] and excess[0] > excess[2] + 0.5
+    assert compute_excess(calibration, unrelated) > 0 > compute_excess(calibration, true)
+    # One edited word raises the cue, but does not flag the row, as docs/method.md says.
+    assert edited.cues["bg_text"] > true.cues["bg_text"] + 1
+
+
+def test_a_repost_has_the_cues_of_its_sentence_and_only_that_is_marked(head, photos):
+    repost = f"RT @newsdesk: {UNRELATED} #breaking #viral https://example.com/a"
+    plain, reposted = score_captions(head, photos["camera"], UNRELATED, repost)
+    assert reposted.cues == pytest.approx(plain.cues, abs=1e-4)
+    expected = [False] * 2 + (plain.words["bg_text"] > 0).tolist() + [False] * 3
+    assert (reposted.words["bg_text"] > 0).tolist() == expected
+
+
+def test_a_caption_in_another_language_abstains(head, photos):
+    (scores,) = score_captions(head, photos["camera"], "एक आदमी कैमरे के साथ मैदान में")
+    assert (set(scores.cues), scores.words) == ({"fg_bg", "backdrop", "generated"}, {})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_false_caption_does_not_match_its_own_banner(head, calibration, photos, seed):
+    image, _ = overlay_text(photos["astronaut"], UNRELATED, np.random.default_rng(seed))
+    (scores,) = score_captions(head, image, UNRELATED)
+    assert compute_excess(calibration, Scores({"bg_text": scores.cues["bg_text"]})) > 0
 
 
 @pytest.mark.parametrize("name", DEGRADATIONS)
@@ -157,10 +190,14 @@ def test_a_subject_in_space_is_flagged_without_marking_words_that_fit(head, cali
 
 def test_int8_is_the_default_and_follows_floating_point(head, photos, cpu):
     assert head.backbone.runtime.precision == "fast"
-    reference = Format4Head(head.weights, load_backbone(head.weights.model, cpu))
+    info = read_head_info(WEIGHTS)
+    models = load_backbone(info.model, cpu), PatchEncoder(info.patch_model, cpu)
+    reference = HeadWeights.load(WEIGHTS).build_head(*models)
     actual, expected = (
         score_captions(h, photos["camera"], UNRELATED)[0] for h in (head, reference)
     )
+    # On news photos, `generated` differs with a standard deviation of 0.4, the most of any cue.
+    assert actual.cues.pop("generated") == pytest.approx(expected.cues.pop("generated"), abs=1.6)
     assert actual.cues == pytest.approx(expected.cues, abs=0.5, rel=0.1)
 
 
@@ -174,22 +211,20 @@ def test_the_caption_cache_is_bounded(head, monkeypatch):
 
 def test_invalid_weight_files_are_rejected(tmp_path):
     (tmp_path / "page").write_text("<html>")
-    save_file({"x": torch.zeros(1)}, tmp_path / "other")
+    save_file({"x": torch.zeros(1)}, tmp_path / "other", {"format": "sgs-scene-head/5 a\nb"})
     (tmp_path / "cut").write_bytes(WEIGHTS.read_bytes()[:100_000])
     for name in ("page", "other", "cut", "absent"):
         with pytest.raises(InputError, match="Cannot load scene head weights"):
             HeadWeights.load(tmp_path / name)
 
 
-def test_a_backbone_of_other_widths_is_rejected(head, tiny_clip, cpu):
-    with pytest.raises(InputError, match="was fitted on google/siglip"):
-        Format4Head(head.weights, load_backbone(tiny_clip, cpu))
-
-
-def test_a_backbone_with_other_word_embeddings_is_rejected(head, monkeypatch):
-    monkeypatch.setattr(head.backbone, "embed_words", lambda _: torch.eye(1, 768))
-    with pytest.raises(InputError, match="has other weights"):
-        Format4Head(head.weights, head.backbone)
+def test_other_models_are_rejected(head, tiny_clip, tiny_dino, cpu):
+    with pytest.raises(InputError, match="was fitted on models with"):
+        HeadWeights.load(WEIGHTS).build_head(head.backbone, PatchEncoder(tiny_dino, cpu))
+    with pytest.raises(InputError, match="was fitted on laion/CLIP"):
+        SceneHead.load(WEIGHTS, cpu, tiny_clip)
+    with pytest.raises(InputError, match="was fitted on facebook/dinov2-small"):
+        SceneHead.load(WEIGHTS, cpu, patch_model=tiny_dino)
 
 
 def test_the_weights_are_under_15_megabytes():

@@ -17,6 +17,7 @@ from sgs.scoring.backbones.tokenization import (
     detect_truncated_texts,
 )
 from sgs.scoring.crop_caption import STS_MODEL
+from sgs.scoring.cue_specs import LANGUAGE_NOTE
 from sgs.scoring.head.words import CAPTION_CUT_NOTE, WORD_CUT_NOTE, split_words
 from sgs.scoring.networks.embeddings import JointEmbedder
 from sgs.scoring.networks.sentences import SentenceSimilarity
@@ -85,9 +86,18 @@ def test_a_text_is_reported_as_truncated_if_its_last_word_is_not_read(tiny_clip,
         assert list(detect_truncated_texts(tiny_clip, texts)) == [expected] * 2
 
 
+@pytest.mark.slow
 def test_a_cut_caption_or_word_gets_a_note():
-    expected = {"a " * 64: [CAPTION_CUT_NOTE], "1 2 3 " * 11: [CAPTION_CUT_NOTE]}
+    expected = {"the " * 65: [CAPTION_CUT_NOTE], "123 " * 26: [CAPTION_CUT_NOTE]}
     expected["see " + "a" * 41] = [WORD_CUT_NOTE]
-    captions = ["", "a " * 63, "a" * 40, "lone \ud800 surrogate", *expected]
+    expected["एक आदमी मैदान में खड़ा है " * 9] = [LANGUAGE_NOTE]
+    captions = [
+        "",
+        "the " * 64,
+        "a" * 40,
+        f"see https://example.com/{'a' * 41}",
+        "lone \ud800 surrogate",
+        *expected,
+    ]
     assert build_caption_notes([HeadStage(HeadConfig(), None)], captions) == expected
     assert build_caption_notes([], captions) == {}

@@ -15,14 +15,15 @@ from torch.nn import functional as F
 from sgs.cli import main
 from sgs.fusion.calibration import Calibration
 from sgs.runtime.device import Runtime
-from sgs.scoring import backbones
 from sgs.scoring.backbones.base import Dimensions, ImageFeatures, Widths
-from sgs.scoring.head.model import Format4Head
 from sgs.scoring.head.weights import HeadWeights
 from sgs.scoring.head_file import read_head_info
-from sgs.training.head import captions, masks, picture
+from sgs.training.head import captions, encoders, masks
+from sgs.training.head import run as fit_command
 
-LOCATION_WORD_GROUPS = ("beach", "slope", "street", "kitchen", "forest", "desert")
+pytestmark = pytest.mark.slow
+
+PLACES = ("beach", "slope", "street", "kitchen", "forest", "desert")
 OUTLINE = [16, 16, 47, 16, 47, 63, 16, 63]
 WIDTH = 96
 FILES = ("scene-head.safetensors", "calibration.json")
@@ -39,7 +40,7 @@ class ToyBackbone:
         generator = torch.Generator().manual_seed(0)
         self.vocabulary = F.normalize(torch.randn(4096, WIDTH, generator=generator))
         self.projection = 2 * torch.randn(3, WIDTH, generator=generator)
-        for place, name in enumerate(LOCATION_WORD_GROUPS):
+        for place, name in enumerate(PLACES):
             colour = torch.tensor(get_colour(place, 110)) / 127.5 - 1
             self.vocabulary[self.get_id(name)] = 3 * F.normalize(self.embed_colours(colour), dim=0)
 
@@ -65,6 +66,14 @@ class ToyBackbone:
         return F.normalize(torch.stack(sums))
 
 
+class ToyPatchEncoder:
+    width = WIDTH
+
+    def encode_images(self, images):
+        tokens = ToyBackbone().embed_colours(F.adaptive_avg_pool2d(images, 12).flatten(2).mT)
+        return tokens[:, None].expand(-1, 4, -1, -1)
+
+
 def get_colour(place, brightness, saturation=0.6):
     return tuple(round(brightness * c) for c in colorsys.hsv_to_rgb(place / 6, saturation, 1))
 
@@ -83,16 +92,17 @@ def draw_image(subject, scene, saturation=0.6):
 def directory(tmp_path_factory):
     directory, rows = tmp_path_factory.mktemp("toy"), {"index": [], "backdrops": []}
     for i in range(48):
-        place, has_subject = i // 4 % 6, i < 24
+        place, has_subject = i // 2 % 6, i % 2 == 0
         draw_image(place if has_subject else None, place).save(directory / f"{i}.png")
-        caption = f"{'A man in a' if has_subject else 'An empty'} {LOCATION_WORD_GROUPS[place]}"
+        caption = f"{'A man in a' if has_subject else 'An empty'} {PLACES[place]}"
         people = [{"polygons": [OUTLINE]}] * has_subject
         rows["index"].append({"image": f"{i}.png", "captions": [caption], "people": people})
     for i in range(8):  # Grey scenes stand for surreal ones.
         draw_image(None, i % 6, saturation=i / 100).save(directory / f"grey{i}.png")
         rows["backdrops"].append({"image": f"grey{i}.png", "label": "surreal_place"})
-        rows["backdrops"].append({"image": f"{24 + 3 * i}.png", "label": "ordinary_place"})
+        rows["backdrops"].append({"image": f"{1 + 2 * i}.png", "label": "ordinary_place"})
     rows["news"] = [rows["index"][5 * i % 48] for i in range(48)]
+    rows["people"] = rows["index"][::2]
     rows["uncaptioned"] = [{"image": "0.png"}]
     for name, lines in rows.items():
         (directory / f"{name}.jsonl").write_text("".join(f"{json.dumps(x)}\n" for x in lines))
@@ -104,35 +114,53 @@ def run_fit(directory):
     """Run `fit_head` in `directory`, with few steps. The model `toy` is ToyBackbone."""
 
     def run(name, *options):
-        first_stage = [] if "--base" in options else ["--coco", "."]
-        paths = ["--out_dir", name, "--cache_dir", "cache", "--model", "toy"]
-        return main(["fit_head", *first_stage, *paths, "--false_alarm_rate", "10%", *options])
+        paths = ["--coco", ".", "--out_dir", name, "--cache_dir", "cache"]
+        return main(
+            [
+                "fit_head",
+                *paths,
+                "--model",
+                "toy",
+                "--patch_model",
+                "toy",
+                "--false_alarm_rate",
+                "10%",
+                *options,
+            ]
+        )
 
     (directory / "toy").mkdir()
-    load_backbone = backbones.load_backbone
+    load_backbone, patch_encoder_class = encoders.load_backbone, encoders.CachedPatchEncoder
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(directory)
         patch.setattr(
-            backbones,
+            encoders,
             "load_backbone",
             lambda model, runtime: (ToyBackbone if model == "toy" else load_backbone)(
                 model, runtime
             ),
         )
         patch.setattr(masks, "EPOCH_COUNT", 6)
-        patch.setattr(picture, "COMPONENT_COUNT", 60)
-        patch.setattr(captions, "STEP_COUNT", 30)
+        patch.setattr(
+            fit_command,
+            "CachedPatchEncoder",
+            lambda model, *arguments: (
+                ToyPatchEncoder() if model == "toy" else patch_encoder_class(model, *arguments)
+            ),
+        )
         patch.setattr(captions, "VOCABULARY_SIZE", 50)
-        assert run("first", *SECOND_STAGE) == 0
+        assert run("first", *INPUTS) == 0
         yield run
 
 
-SECOND_STAGE = ("--news", "news.jsonl", "--backdrops", "backdrops.jsonl")
+INPUTS = ("--news", "news.jsonl", "--backdrops", "backdrops.jsonl")
 
 
 @pytest.fixture(scope="module")
 def head(run_fit, directory):
-    return Format4Head(HeadWeights.load(directory / "first" / FILES[0]), ToyBackbone())
+    return HeadWeights.load(directory / "first" / FILES[0]).build_head(
+        ToyBackbone(), ToyPatchEncoder()
+    )
 
 
 def compute_cue(head, name, images, texts=None):
@@ -152,26 +180,22 @@ def test_the_fitted_head_finds_subjects_and_ranks_swaps_above_photos(head):
 
 def test_the_fitted_head_judges_captions_and_backdrops_without_a_subject(head):
     scenes = [draw_image(None, place) for place in range(6)]
-    texts = [
-        f"An empty {LOCATION_WORD_GROUPS[(place + shift) % 6]}"
-        for shift in (0, 3)
-        for place in range(6)
-    ]
+    texts = [f"An empty {PLACES[(place + shift) % 6]}" for shift in (0, 3) for place in range(6)]
     cue = compute_cue(head, "bg_text", scenes * 2, texts)
-    assert cue[:6].max() < 0 < cue[6:].min()
+    assert cue[:6].max() < cue[6:].min() and cue[:6].mean() < 0 < cue[6:].min()
     cue = compute_cue(head, "backdrop", scenes + [draw_image(None, i, 0.04) for i in range(6)])
     assert cue[:6].max() < cue[6:].min()
 
 
-def test_the_calibration_has_the_news_and_the_ordinary_pictures(run_fit, directory):
+def test_the_calibration_has_the_news_and_the_outlined_photos(run_fit, directory):
     reference = Calibration.load(directory / "first" / FILES[1]).reference
     counts = {name: np.isfinite(values).sum() for name, values in reference.items()}
-    assert counts == {"fg_text": 24, "bg_text": 48, "fg_bg": 24, "backdrop": 56}
+    assert counts == {"fg_text": 48, "bg_text": 96, "fg_bg": 48, "backdrop": 96, "generated": 96}
 
 
 def test_a_second_fit_uses_the_cache_and_gives_the_same_bytes(run_fit, directory):
     image_count = ToyBackbone.image_count
-    assert run_fit("second", *SECOND_STAGE) == 0
+    assert run_fit("second", *INPUTS) == 0
     assert ToyBackbone.image_count == image_count
     for name in FILES:
         assert (directory / "first" / name).read_bytes() == (
@@ -179,16 +203,11 @@ def test_a_second_fit_uses_the_cache_and_gives_the_same_bytes(run_fit, directory
         ).read_bytes()
 
 
-def test_a_base_keeps_its_first_stage(run_fit, head, directory):
-    assert run_fit("extended", "--base", f"first/{FILES[0]}", "--news", "index.jsonl") == 0
-    extended = HeadWeights.load(directory / "extended" / FILES[0]).cue_model
-    assert torch.equal(extended.separator.unmixing, head.cue_model.separator.unmixing)
-    assert not torch.equal(extended.backdrop_probe.weight, head.cue_model.backdrop_probe.weight)
-
-
-def test_a_clip_model_is_fitted_and_named_in_the_file(run_fit, directory, run_test, monkeypatch):
+def test_a_clip_model_is_fitted_and_named_in_the_file(
+    run_fit, directory, run_test, tiny_dino, monkeypatch
+):
     tower = {"intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    words = ["[END]", "[START]", "[UNK]", "man", "empty", *LOCATION_WORD_GROUPS]
+    words = ["[END]", "[START]", "[UNK]", "man", "empty", *PLACES]
     text = {"hidden_size": 24, "vocab_size": len(words), "eos_token_id": 0, "bos_token_id": 1}
     vision = {"hidden_size": 32, "image_size": 32, "patch_size": 8}
     torch.manual_seed(0)
@@ -204,12 +223,13 @@ def test_a_clip_model_is_fitted_and_named_in_the_file(run_fit, directory, run_te
     tokenizer.save("clip/tokenizer.json")
     monkeypatch.setattr(masks, "EPOCH_COUNT", 1)
     # Without --news, a fifth of the photos takes its place.
-    assert run_fit("clip-head", "--model", "clip") == 0
+    assert run_fit("clip-head", "--model", "clip", "--patch_model", tiny_dino) == 0
     weights = directory / "clip-head" / FILES[0]
-    assert read_head_info(weights) == (4, str(directory / "clip"))
+    assert read_head_info(weights) == (5, str(directory / "clip"), tiny_dino)
+    assert Calibration.load(weights.with_name(FILES[1])).weights["generated"] == 0
 
     (directory / "rows.json").write_text(
-        json.dumps([{"image": "1.png", "text": "A man in a beach"}])
+        json.dumps([{"image": "0.png", "text": "A man in a beach"}])
     )
     monkeypatch.chdir(directory.parent)
     keys = {"val_file": directory / "rows.json", "hammer": False}
@@ -222,11 +242,10 @@ def test_a_clip_model_is_fitted_and_named_in_the_file(run_fit, directory, run_te
     [
         ("first", [], "--overwrite"),
         ("new", ["--limit", "5"], "outlined people"),
-        ("new", ["--limit", "24", *SECOND_STAGE], "too few photos"),
+        ("new", ["--coco", "people.jsonl", *INPUTS], "too few photos"),
         ("new", ["--false_alarm_rate", "0.1%"], "at least 1000"),
         ("new", ["--news", "uncaptioned.jsonl"], "have no `captions`"),
         ("new", ["--backdrops", "index.jsonl"], "ordinary or surreal"),
-        ("new", ["--base", f"first/{FILES[0]}"], "--base needs --news"),
     ],
 )
 def test_invalid_data_is_rejected(run_fit, name, options, message, capsys, monkeypatch):

@@ -5,8 +5,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 from torch.nn import functional as F
 
-from sgs.training.head.folds import assign_folds
-from sgs.training.head.relevance import fit_relevance
+from sgs.training.head.captions import _draw_pairings, fit_relevance
 
 WIDTH = 32
 
@@ -29,22 +28,28 @@ def compute_auc(own, other):
     return roc_auc_score([0] * len(own) + [1] * len(other), torch.cat([own, other]))
 
 
-def test_the_bank_finds_what_the_cosine_misses_on_unseen_pairs():
-    head, bank, (own, other), _ = fit_relevance(*draw_pairs(400, 1), seed=0)
+def fit_pairs(pooled, captions):
+    folds = torch.arange(len(pooled)) % 4
+    return fit_relevance(pooled, captions, torch.ones(len(pooled), dtype=bool), folds, seed=0)
+
+
+def test_the_fitted_terms_find_what_the_cosine_misses_on_unseen_pairs():
+    model, log_odds = fit_pairs(*draw_pairs(400, 1))
     pooled, captions = draw_pairs(400, 2)
     pairings = captions, captions.roll(1, 0)
-    fitted = compute_auc(*(head(pooled, c)[:, 1] + bank(pooled[:, 2], c) for c in pairings))
+    fitted = compute_auc(*(model(pooled, c)[:, 1] for c in pairings))
     assert compute_auc(*(-(pooled[:, 2] * c).sum(1) for c in pairings)) < 0.7 < 0.9 < fitted
-    assert compute_auc(own[:, 1], other[:, 1]) == pytest.approx(fitted, abs=0.03)
+    assert compute_auc(*log_odds[..., 1].T) == pytest.approx(fitted, abs=0.03)
 
 
-def test_out_of_fold_logits_are_at_chance_on_noise():
-    own, other = fit_relevance(*draw_pairs(400, 1, signal=0), seed=0).logits
-    assert compute_auc(own[:, 1], other[:, 1]) == pytest.approx(0.5, abs=0.08)
+def test_out_of_fold_log_odds_are_at_chance_on_noise():
+    log_odds = fit_pairs(*draw_pairs(400, 1, signal=0)).log_odds
+    assert compute_auc(*log_odds[..., 1].T) == pytest.approx(0.5, abs=0.08)
 
 
 @pytest.mark.parametrize("count", [8, 9, 31])
-def test_the_other_caption_is_another_row_of_the_same_fold(count):
-    others, folds = fit_relevance(*draw_pairs(count, 1), seed=count).others, assign_folds([count])
-    assert (others != torch.arange(count)).all()
-    assert torch.equal(folds[others], folds)
+def test_a_false_caption_is_another_row_of_the_same_group(count):
+    groups = torch.arange(count) % 4
+    own, *others = _draw_pairings(groups, seed=count)
+    assert own.tolist() == list(range(count))
+    assert all((rows != own).all() and torch.equal(groups[rows], groups) for rows in others)

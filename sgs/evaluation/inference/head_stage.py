@@ -1,7 +1,7 @@
 """The scene head in the test loop."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -33,14 +33,13 @@ class HeadStage(Stage[Scores]):
 
     def __init__(self, config: HeadConfig, masks: Stage[Scores] | None) -> None:
         self.config, self.masks = config, masks
-        info = read_head_info(config.weights_file)
-        self.format, self.fitted_model = info.format, info.model
-        self.model = config.model or info.model
+        self.info = read_head_info(config.weights_file)
+        self.format, self.model = self.info.format, config.model or self.info.model
         self.cues = {name: CUE_SPECS[name].kind for name in self.format.cue_names}
 
     def get_settings(self) -> dict[str, Any]:
         # Checked here too, because a run whose outputs are all stored never loads the model.
-        self.format.check_model(self.fitted_model, self.model)
+        patch_model = self.info.replace_models(self.model, self.config.patch_model).patch_model
         scoring_version = self.format.scoring_version
         return {
             "model": self.model,
@@ -48,6 +47,7 @@ class HeadStage(Stage[Scores]):
             "weights": hash_file(self.config.weights_file),
             "masks": self.masks and self.masks.settings,
             **({"scoring": scoring_version} if scoring_version else {}),
+            **({"patch_revision": hub.get_revision(patch_model)} if patch_model else {}),
         }
 
     def get_key(self, item: Item) -> str:
@@ -60,7 +60,9 @@ class HeadStage(Stage[Scores]):
         return super().describe_runtime(self.format.select_runtime(runtime))
 
     def load_model(self, runtime: "Runtime") -> Model[Scores]:
-        head = SceneHead.load(self.config.weights_file, runtime, self.model)
+        head = SceneHead.load(
+            self.config.weights_file, runtime, self.model, self.config.patch_model
+        )
 
         def run_batch(batch: "Batch") -> Iterator[Scores]:
             pixels, index = batch.get_pixels(self.name, runtime.device)
@@ -89,12 +91,13 @@ class HeadStage(Stage[Scores]):
 
 
 def build_caption_notes(
-    scorers: Iterable[Stage[Scores]], captions: Iterable[str]
+    scorers: Iterable[Stage[Scores]], captions: Iterable[str], judged: Container[str] = ()
 ) -> dict[str, list[str]]:
     """Return the scene head's notes by caption, such as that it cut the caption.
 
     Captions without notes are omitted. The notes are computed from the text, so stored outputs
-    need not contain them. Returns {} if `scorers` has no scene head.
+    need not contain them. Returns {} if `scorers` has no scene head. `judged` contains
+    captions that are known to have a caption cue, whose language need not be detected again.
     """
     head = next((stage for stage in scorers if isinstance(stage, HeadStage)), None)
-    return head.format.build_caption_notes(head.model, list(set(captions))) if head else {}
+    return head.format.build_caption_notes(head.model, list(set(captions)), judged) if head else {}

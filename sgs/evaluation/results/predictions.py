@@ -10,9 +10,9 @@ import numpy as np
 
 from hammer.config import TYPES
 from sgs.base.store import Row
+from sgs.data.classes import GENERATED_IMAGE, SCENE_MISMATCH
 from sgs.data.decoding import MISSING_IMAGE
 from sgs.data.predictions import RESULT_FIELDS, VERSION
-from sgs.data.record import FAKE_CLASSES
 from sgs.evaluation.inference.head_stage import build_caption_notes
 from sgs.evaluation.inference.items import Item
 from sgs.evaluation.inference.labels import Labels
@@ -34,6 +34,8 @@ from sgs.fusion.rule import FULL_STRENGTH_WEIGHT
 from sgs.fusion.setting import FusionSetting
 from sgs.scoring.cue_specs import SIMILARITY_LABELS
 
+SCENE_TYPES = (SCENE_MISMATCH, GENERATED_IMAGE)
+
 
 def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[str, list[Any]]:
     """Return the predictions by field, with the scene's cues fused under `setting`."""
@@ -48,12 +50,15 @@ def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[s
         for name in (name for name in results if name.startswith("hammer_")):
             results[name][row] = None
     records = [item.record for item in items]
-    head_notes = build_caption_notes(inference.pipeline.scorers, (r.text for r in records))
+    texts = [record.text for record in records]
+    judged = set(compress(texts, (cue is not None for cue in results.get("cue_bg_text", ()))))
+    head_notes = build_caption_notes(inference.pipeline.scorers, texts, judged)
     scene_index = RESULT_FIELDS.index("scene_score")
     fields = (
         *RESULT_FIELDS[:scene_index],
         *SIMILARITY_LABELS,
         *RESULT_FIELDS[scene_index:],
+        "scene_types",
         "fused_types",
     )
     return {
@@ -61,7 +66,7 @@ def build_columns(inference: Inference, setting: FusionSetting | None) -> dict[s
         "row": [item.row for item in items],
         "id": [record.id for record in records],
         "image": [record.image for record in records],
-        "text": [record.text for record in records],
+        "text": texts,
         "fake_cls": [record.fake_cls for record in records],
         "fake_image_box": [record.box for record in records],
         "fake_text_pos": [record.word_positions for record in records],
@@ -113,10 +118,12 @@ def _build_result_columns(
         columns |= _build_system_columns("scene", scene.detections, items, labels, scales)
         columns["scene_score"] = _convert_to_optional(scene.scene_scores)
         columns |= {f"cue_{n}": _convert_to_optional(v) for n, v in outputs.scene.cues.items()}
+        types = np.column_stack(setting.find_scene_types(outputs.scene.cues))
+        columns["scene_types"] = [list(compress(SCENE_TYPES, row)) for row in types.tolist()]
         columns["subject_box"] = _convert_to_pixel_boxes(outputs.scene.subject_boxes, scales)
     if setting and fused:
         columns |= _build_system_columns("fused", fused.detections, items, labels, scales)
-        columns["fused_types"] = _list_fused_types(fused, setting)
+        columns["fused_types"] = _list_fused_types(fused, setting, columns["scene_types"])
     # The store may hold the detector's outputs for a row that the cascade skips.
     outputs = replace(outputs, base=fused.base) if fused else outputs
     columns["caption_score"] = _compute_caption_scores(outputs, setting, len(items)).tolist()
@@ -146,12 +153,16 @@ def _build_system_columns(
     return {f"{system}_{name}": column for name, column in columns.items()}
 
 
-def _list_fused_types(fused: FusedOutputs, setting: FusionSetting) -> list[list[str]]:
-    """List the detector's types, and `scene_mismatch` where the scene's flag is fused."""
+def _list_fused_types(
+    fused: FusedOutputs, setting: FusionSetting, scene_types: list[list[str]]
+) -> list[list[str]]:
+    """List the detector's types, and the scene's types where the scene's flag is fused."""
     is_target = "binary" in setting.config.targets and setting.config.binary_weight > 0
-    is_mismatch = fused.scene_flags & fused.detections.flags & is_target
-    present = np.column_stack([fused.detections.type_logits >= 0, is_mismatch])
-    return [list(compress(FAKE_CLASSES, row)) for row in present.tolist()]
+    present, flags = (fused.detections.type_logits >= 0).tolist(), fused.detections.flags.tolist()
+    return [
+        [*compress(TYPES, row), *(types if is_target and is_flagged else ())]
+        for row, types, is_flagged in zip(present, scene_types, flags, strict=True)
+    ]
 
 
 def _compute_caption_scores(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 FEATURE_LAYER_COUNT = 4
 WEIGHTS_FILE, SHARD_INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
+PICKLE_FILE = "pytorch_model.bin"
 
 
 class Widths(NamedTuple):
@@ -83,7 +84,14 @@ def read_model_json(model: str, filename: str) -> dict[str, Any]:
         raise InputError(f"{path} is not a JSON object: {error}") from error
 
 
-def find_weight_files(model: str, *, download: bool = True) -> list[Path]:
+def find_checkpoint_files(model: str, *, download: bool = True) -> list[Path]:
+    """Return the model's safetensors files, else its pickle, or [] if neither is available."""
+    if paths := _find_safetensors_files(model, download=download):
+        return paths
+    return [path] if (path := hub.find_model_file(model, PICKLE_FILE, download=download)) else []
+
+
+def _find_safetensors_files(model: str, *, download: bool) -> list[Path]:
     """Return the model's safetensors file or all its shards, or [] if they are not available."""
     if path := hub.find_model_file(model, WEIGHTS_FILE, download=download):
         return [path]

@@ -1,82 +1,114 @@
-"""CLIP as a backbone, on transformers' implementation."""
+"""CLIP and OpenCLIP as backbones, read directly from their published weights."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from transformers import AutoImageProcessor, CLIPConfig, CLIPModel
 
 from sgs.base import hub
+from sgs.base.errors import InputError
 from sgs.runtime.device import Runtime
-from sgs.runtime.pretrained import load_network
-from sgs.scoring.backbones.base import (
-    Dimensions,
-    ImageFeatures,
-    Widths,
-    select_feature_layers,
+from sgs.runtime.transfers import copy_to_device
+from sgs.scoring.backbones.base import Dimensions, ImageFeatures, Widths, read_model_json
+from sgs.scoring.backbones.checkpoint import Checkpoint, NameTable, convert_weight_errors
+from sgs.scoring.backbones.clip_layers import (
+    ACTIVATIONS,
+    ImageTower,
+    RegionPool,
+    TextTower,
+    TowerConfig,
 )
 from sgs.scoring.backbones.tokenization import JsonTokenizer
 from sgs.scoring.backbones.vocabulary import Vocabulary
 
+TOKEN_EMBEDDINGS = "text_model.embeddings.token_embedding.weight"
+_DEFAULT_SIZES = {
+    "vision_config": {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12},
+    "text_config": {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8},
+}
+_PUBLISHED_NAMES: NameTable = {
+    "class_token": "embeddings.class_embedding",
+    "patches": "embeddings.patch_embedding",
+    "positions": "embeddings.position_embedding.weight",
+    "input_norm": "pre_layrnorm",
+    "layers": "encoder.layers",
+    "norm1": "layer_norm1",
+    "attn": "self_attn",
+    "qkv": ("q_proj", "k_proj", "v_proj"),
+    "proj": "out_proj",
+    "norm2": "layer_norm2",
+    "image_norm": "post_layernorm",
+    "text_norm": "final_layer_norm",
+    "image_projection": "/visual_projection",
+    "text_projection": "/text_projection",
+}
+
 
 class ClipBackbone:
-    """Embeds a region as the class token, with its last attention restricted to the region."""
+    """A region's embedding is the class token, with its last attention restricted to the region."""
 
     def __init__(self, model: str, runtime: Runtime) -> None:
         self.runtime, self.dimensions = runtime, self.read_dimensions(model)
-        self._network = load_network(CLIPModel, model, runtime, torch.float32)
-        embeddings = self._network.text_model.embeddings.token_embedding.weight
+        vision, text = _read_tower_configs(model)
+        self._max_token_count = text.max_position_embeddings
         self._tokenizer = JsonTokenizer(hub.resolve_model_file(model, "tokenizer.json"))
-        self.vocabulary = Vocabulary(self._tokenizer, embeddings, runtime.device)
-        processor = hub.load_pretrained(AutoImageProcessor, model)
-        self._mean, self._std = (
-            torch.tensor(values, device=runtime.device)[:, None, None]
-            for values in (processor.image_mean, processor.image_std)
-        )
+        with convert_weight_errors(model):
+            checkpoint = Checkpoint(model, _PUBLISHED_NAMES)
+            embeddings = checkpoint.read_tensors([TOKEN_EMBEDDINGS])[TOKEN_EMBEDDINGS]
+            self.vocabulary = Vocabulary(self._tokenizer, embeddings, runtime.device)
+            load = checkpoint.load_network
+            # The copy releases the memory-mapped file.
+            pool = deepcopy(load(partial(RegionPool, vision), "vision_model"))
+            self._pool = pool.to(runtime.device)
+            self._image_tower = runtime.optimize(load(partial(ImageTower, vision), "vision_model"))
+            self._text_tower = runtime.optimize(load(partial(TextTower, text), "text_model"))
+            processor = read_model_json(model, "preprocessor_config.json")
+            moments = [processor["image_mean"], processor["image_std"]]
+        self._mean, self._std = torch.tensor(moments, device=runtime.device)[..., None, None]
 
     @staticmethod
     def read_dimensions(model: str) -> Dimensions:
-        config = hub.load_pretrained(CLIPConfig, model)
-        vision, text = config.vision_config, config.text_config
+        vision, text = _read_tower_configs(model)
         return Dimensions(
-            vision.image_size, Widths(vision.hidden_size, config.projection_dim, text.hidden_size)
+            vision.image_size, Widths(vision.hidden_size, vision.projection_dim, text.hidden_size)
         )
 
     def encode_images(self, images: Tensor) -> ImageFeatures:
-        tower = self._network.vision_model
-        states = [tower.pre_layrnorm(tower.embeddings((images / 2 + 0.5 - self._mean) / self._std))]
-        # The last layer's patch tokens have no effect on CLIP's output, and so were never trained.
-        for layer in tower.encoder.layers[:-1]:
-            states.append(layer(states[-1], None))
-        patches = torch.stack([states[i][:, 1:] for i in select_feature_layers(len(states) - 1)], 1)
-        return ImageFeatures(F.layer_norm(patches, patches.shape[-1:]), states[-1])
+        return ImageFeatures(*self._image_tower((images / 2 + 0.5 - self._mean) / self._std))
 
     def pool_regions(self, features: ImageFeatures, weights: Tensor) -> Tensor:
-        tower, hidden = self._network.vision_model, features.pooling_input
-        layer: Any = tower.encoder.layers[-1]
-        attention, normed = layer.self_attn, layer.layer_norm1(hidden)
-        queries = attention.q_proj(normed[:, 0]).unsqueeze(1).expand(-1, weights.shape[1], -1)
-        query, key, value = (
-            part.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
-            for part in (queries, attention.k_proj(normed), attention.v_proj(normed))
-        )
-        # The class token attends to itself in proportion to the region's area.
-        bias = torch.cat([weights.mean(-1, keepdim=True), weights], dim=-1).log()[:, None]
-        attended = F.scaled_dot_product_attention(query, key, value, bias)
-        pooled = hidden[:, :1] + attention.out_proj(attended.transpose(1, 2).flatten(2))
-        pooled = tower.post_layernorm(pooled + layer.mlp(layer.layer_norm2(pooled)))
-        return F.normalize(self._network.visual_projection(pooled), dim=-1)
+        pooled: Tensor = self._pool(features.pooling_input, weights)
+        return pooled
 
     def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        limit = self._network.config.text_config.max_position_embeddings
         tokenized = self._tokenizer.encode_texts(texts, special=True)
-        length = min(limit, max(map(len, tokenized)))
+        length = min(self._max_token_count, max(map(len, tokenized)))
         # Attention is causal and the first end token is pooled, so repeating it changes nothing.
         padded = [(ids[:-1][: length - 1] + ids[-1:] * length)[:length] for ids in tokenized]
-        outputs = self._network.get_text_features(torch.tensor(padded, device=self.runtime.device))
-        return F.normalize(outputs.pooler_output, dim=-1)
+        end_index = copy_to_device([ids.index(ids[-1]) for ids in padded], self.runtime.device)
+        tokens = self.vocabulary.embed_tokens(torch.tensor(padded))
+        return F.normalize(self._text_tower(tokens, end_index), dim=-1)
 
     def embed_words(self, words: Sequence[str]) -> Tensor:
         return self.vocabulary.embed_words(words)
+
+
+def _read_tower_configs(model: str) -> list[TowerConfig]:
+    """Return the configs of the image tower and the text tower."""
+    config, towers = read_model_json(model, "config.json"), []
+    for key, defaults in _DEFAULT_SIZES.items():
+        values: dict[str, Any] = defaults | (config.get(key) or {})
+        values["projection_dim"] = config.get("projection_dim", 512)
+        names = [field.name for field in fields(TowerConfig) if field.name in values]
+        towers.append(tower := TowerConfig(**{name: values[name] for name in names}))
+        if tower.hidden_act not in ACTIVATIONS:
+            raise InputError(
+                f"The model {model} has hidden_act {tower.hidden_act!r}; expected "
+                f"{' or '.join(ACTIVATIONS)}."
+            )
+    return towers

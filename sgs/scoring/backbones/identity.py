@@ -18,11 +18,10 @@ from safetensors import SafetensorError, safe_open
 from sgs.base import hub
 from sgs.base.errors import InputError
 from sgs.base.store import hash_values
-from sgs.scoring.backbones.base import WEIGHTS_FILE, find_weight_files
+from sgs.scoring.backbones.base import PICKLE_FILE, WEIGHTS_FILE, find_checkpoint_files
 from sgs.scoring.backbones.towers import read_tower_options
 
 DIGEST_LENGTH = 12
-PICKLE_FILE = "pytorch_model.bin"
 
 type _TensorSample = tuple[str, list[int], NDArray[np.float32]]  # Name, shape and values.
 
@@ -35,6 +34,9 @@ class BackboneIdentity(NamedTuple):
 
 
 KNOWN_IDENTITIES = {
+    "facebook/dinov2-small": BackboneIdentity(
+        "e25fa93d4478", {"vision": ("a5cee76c1652", "91bdc158a730")}
+    ),
     "google/siglip-base-patch16-224": BackboneIdentity(
         "905684cce776",
         {"vision": ("39fdf63f4d39", "68b229e797be"), "text": ("1817f623583d", "5c53ca994b9e")},
@@ -67,7 +69,7 @@ def check_backbone_identity(fitted_model: str, model: str) -> None:
         raise _create_mismatch_error(fitted_model, model, "another architecture or image size")
     if not expected.towers:
         return
-    paths = _find_checkpoint(model, download=True) or [hub.resolve_model_file(model, WEIGHTS_FILE)]
+    paths = find_checkpoint_files(model) or [hub.resolve_model_file(model, WEIGHTS_FILE)]
     actual = _hash_towers(model, paths)
     for tower, digests in expected.towers.items():
         if not set(digests) & set(actual.get(tower, ())):
@@ -78,18 +80,12 @@ def read_backbone_identity(model: str) -> BackboneIdentity | None:
     """Return the identity of `model`, or None if it has no config.json. Downloads no weights."""
     if hub.find_model_file(model, "config.json") is None:
         return None
-    towers = _hash_towers(model, _find_checkpoint(model, download=False))
+    towers = _hash_towers(model, find_checkpoint_files(model, download=False))
     return BackboneIdentity(_hash_architecture(model), towers)
 
 
 def _hash_architecture(model: str) -> str:
     return hash_values(*read_tower_options(model))[:DIGEST_LENGTH]
-
-
-def _find_checkpoint(model: str, *, download: bool) -> list[Path]:
-    if paths := find_weight_files(model, download=download):
-        return paths
-    return [path] if (path := hub.find_model_file(model, PICKLE_FILE, download=download)) else []
 
 
 def _hash_towers(model: str, paths: Sequence[Path]) -> dict[str, tuple[str, str]]:

@@ -16,17 +16,11 @@ class ReferenceBank(nn.Module):
 
     images: Tensor
     captions: Tensor
-    weights: Tensor
 
     def __init__(self, cluster_count: int, width: int) -> None:
         super().__init__()
         self.register_buffer("images", torch.zeros(cluster_count, width))
         self.register_buffer("captions", torch.zeros(cluster_count, width))
-        self.register_buffer("weights", torch.zeros(TERM_COUNT))
-
-    def forward(self, images: Tensor, captions: Tensor) -> Tensor:
-        """Return a term (N,) of the log-odds that each caption is unrelated to its image."""
-        return self.compute_terms(images, captions) @ self.weights
 
     def compute_terms(self, images: Tensor, captions: Tensor) -> Tensor:
         """Return three cosines (N, 3) for pairs of unit embeddings (N, E).

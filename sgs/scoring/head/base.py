@@ -34,12 +34,12 @@ class SceneHead(ABC):
     """The side S of the square images that `submit_batch` takes."""
 
     @staticmethod
-    def load(path: Path, runtime: "Runtime", model: str | None = None) -> "SceneHead":
-        """Load the head in `path`. `model` is a copy of the backbone that the file names."""
-        info = read_head_info(path)
-        model = model or info.model
-        info.format.check_model(info.model, model)
-        return info.format.load_head(path, info.format.select_runtime(runtime), model)
+    def load(
+        path: Path, runtime: "Runtime", model: str | None = None, patch_model: str | None = None
+    ) -> "SceneHead":
+        """Load the head in `path`. `model` and `patch_model` are copies of those that it names."""
+        info = read_head_info(path).replace_models(model, patch_model)
+        return info.format.load_head(path, info.format.select_runtime(runtime), info)
 
     @abstractmethod
     def submit_batch(

@@ -6,96 +6,40 @@ import torch
 from torch import Tensor, nn
 
 from sgs.scoring.backbones.base import Widths
-from sgs.scoring.cue_specs import CUE_SPECS
-from sgs.scoring.head.caption import (
-    CENTRED_COSINES,
-    CaptionClassifier,
-    CaptionFeatureExtractor,
-    CaptionLogits,
-)
-from sgs.scoring.head.format4 import Format4
-from sgs.scoring.head.picture import (
-    PromptBackdropHead,
-    RegionConsistencyHead,
-    RegionSeparator,
-)
+from sgs.scoring.head.captions import RelevanceModel, WordModel, detect_boilerplate
+from sgs.scoring.head.host_outputs import ABSTENTION
+from sgs.scoring.head.pictures import BackdropModel, ConsistencyModel, ProvenanceModel
 from sgs.scoring.head.regions import Regions
 from sgs.scoring.head.text import EncodedText
 
-CUES = Format4.cue_names
-SUBJECT_CUES = tuple(name for name in CUES if CUE_SPECS[name].needs_subject)
-CAPTION_CUES = tuple(name for name in CUES if CUE_SPECS[name].kind == "caption")
-DETAILS = ("sim_fg_text", "sim_bg_text", "sim_fg_bg", "sim_backdrop")
-WORDS = ("fg_text", "bg_text", "sim_fg_text", "sim_bg_text")
-
 
 class CueOutputs(NamedTuple):
-    """cues (N, 4), details (N, 4) and words (M, 4), in the order of CUES, DETAILS and WORDS."""
+    """cues (N, C) in the order of the format's `cue_names`, DETAILS (N, 4) and WORDS (M, 4)."""
 
     cues: Tensor
     details: Tensor
     words: Tensor
 
 
-class RegionAnalysis(NamedTuple):
-    """The outputs of `RegionAnalyzer.analyze_regions` for N captions with M words.
-
-    inconsistency, agreement: `fg_bg` and `sim_fg_bg` (N,).
-    logits: the description classifier's outputs.
-    caption_conflicts: its log-odds (N, 2), at their floors where the caption describes no scene.
-    word_cosines: each word's cosines (M, 2) with the subject and the background.
-    word_fit: each word's largest centred cosine (M,) with a region.
-    """
-
-    inconsistency: Tensor
-    agreement: Tensor
-    logits: CaptionLogits
-    caption_conflicts: Tensor
-    word_cosines: Tensor
-    word_fit: Tensor
-
-
-class RegionAnalyzer(nn.Module):
-    """The parts that are fitted on outlined photos. A subclass turns their outputs into cues."""
-
-    floors: Tensor
-
-    def __init__(
-        self, widths: Widths, code_width: int, surreal_count: int, ordinary_count: int
-    ) -> None:
+class CueModel(nn.Module):
+    def __init__(self, widths: Widths, cluster_count: int, prompt_counts: tuple[int, int]) -> None:
         super().__init__()
-        self.widths, width = widths, widths.embedding
-        self.separator = RegionSeparator(widths, code_width)
-        self.consistency = RegionConsistencyHead()
-        self.backdrop = PromptBackdropHead(width, surreal_count, ordinary_count)
-        self.extractor = CaptionFeatureExtractor(widths)
-        self.classifier = CaptionClassifier()
-        self.caption_gate = nn.Linear(width, 1)  # The log-odds that a caption describes a scene.
-        self.register_buffer("floors", torch.full((len(CUES),), -torch.inf))
+        self.widths = widths
+        self.relevance = RelevanceModel(widths.embedding, cluster_count)
+        self.words = WordModel(widths)
+        self.boilerplate = nn.Linear(widths.embedding, 1)
+        self.consistency = ConsistencyModel(widths)
+        self.backdrop = BackdropModel(widths, prompt_counts)
+        self.provenance = ProvenanceModel(widths)
 
-    def analyze_regions(self, regions: Regions, text: EncodedText) -> RegionAnalysis:
-        separation = self.separator(regions)
-        features, word_cosines = self.extractor(text, regions, separation.embeddings)
-        logits = self.classifier(features)
-        return RegionAnalysis(
-            self.consistency(separation),
-            separation.agreement,
-            logits,
-            torch.where(self.caption_gate(text.captions) < 0, self.floors[:2], logits.captions),
-            word_cosines,
-            features.words[:, CENTRED_COSINES].amax(1),
-        )
-
-    @staticmethod
-    def build_outputs(
-        regions: Regions,
-        text: EncodedText,
-        analysis: RegionAnalysis,
-        cues: Tensor,
-        backdrop: Tensor,
-        word_conflicts: Tensor,
-    ) -> CueOutputs:
+    def forward(self, regions: Regions, text: EncodedText) -> CueOutputs:
+        """Score N captions, each against its row of `regions`."""
+        unrelated = self.relevance(regions.pooled, text.captions)
+        captions = unrelated.masked_fill(detect_boilerplate(self.boilerplate, text), ABSTENTION)
+        (inconsistency, agreement), backdrop = self.consistency(regions), self.backdrop(regions)
         cosines = torch.einsum("nrw,nw->nr", regions.pooled[:, :2], text.captions)
-        picture = torch.stack([analysis.agreement, (-backdrop).sigmoid()], dim=1)
-        words = torch.cat([word_conflicts, analysis.word_cosines], dim=1)
-        return CueOutputs(cues, torch.cat([cosines, picture], dim=1), words)
+        return CueOutputs(
+            torch.column_stack([captions, inconsistency, backdrop, self.provenance(regions)]),
+            torch.column_stack([cosines, agreement, (-backdrop).sigmoid()]),
+            self.words(regions.pooled, text, unrelated),
+        )

@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from sgs.scoring.base import Scores
-from sgs.scoring.head.cues import CAPTION_CUES, CUES, DETAILS, SUBJECT_CUES, WORDS
-from sgs.scoring.head.news import ABSTENTION
+from sgs.scoring.cue_specs import CUE_SPECS
 
+ABSTENTION = -np.inf
+"""The value of a cue that abstains. NaN would hide damaged weights."""
+DETAILS = ("fg_text", "bg_text", "fg_bg", "backdrop")
+"""The cues that have a region score, `sim_NAME`."""
+WORDS = ("fg_text", "bg_text", "sim_fg_text", "sim_bg_text")
+UNREAD_WORD_SCORES = np.array([-20, -20, 0, 0], np.float32)
 EMBEDDINGS = ("foreground", "background", "image", "caption")
 MIN_COMPONENT_SHARE = 0.1
 """An 8-connected component under this fraction of its mask's largest component is dropped."""
@@ -49,7 +54,7 @@ class SubjectArrays:
 class CueArrays:
     """`CueOutputs` and embeddings (N, 4, E) of N captions; `words` has an array for each."""
 
-    captions: Sequence[str]
+    cue_names: Sequence[str]
     image_index: Sequence[int]
     subjects: SubjectArrays
     cues: NDArray[np.float32]
@@ -59,19 +64,17 @@ class CueArrays:
 
     def build_scores(self) -> list[Scores]:
         """Return N scores, which omit the cues that abstain."""
-        return list(map(self._build_row, range(len(self.captions))))
+        return list(map(self._build_row, range(len(self.cues))))
 
     def _build_row(self, row: int) -> Scores:
         if not self.subjects.is_scored[image := self.image_index[row]]:
             return Scores()
-        word_count, words = len(self.captions[row].split()), self.words[row]
-        if word_count > len(words):  # Words beyond MAX_WORD_COUNT receive the minimum score.
-            words = np.pad(words, ((0, word_count - len(words)), (0, 0)), "minimum")
-        has_subject = bool(self.subjects.has_subject[image])
-        defined = _list_defined_cues(word_count > 0, has_subject)
-        cues, details = self.cues[row].tolist(), self.details[row].tolist()
-        scored = {CUES[i]: cues[i] for i in defined if cues[i] != ABSTENTION}
-        similarities = {DETAILS[i]: details[i] for i in defined}
+        words, has_subject = self.words[row], bool(self.subjects.has_subject[image])
+        defined = _list_defined_cues(len(words) > 0, has_subject)
+        cues = zip(self.cue_names, self.cues[row].tolist(), strict=True)
+        scored = {name: cue for name, cue in cues if name in defined and cue != ABSTENTION}
+        details = zip(DETAILS, self.details[row].tolist(), strict=True)
+        similarities = {f"sim_{name}": value for name, value in details if name in defined}
         names = scored | similarities
         return Scores(
             scored,
@@ -82,9 +85,9 @@ class CueArrays:
 
 
 @cache
-def _list_defined_cues(has_words: bool, has_subject: bool) -> list[int]:
+def _list_defined_cues(has_words: bool, has_subject: bool) -> list[str]:
     return [
-        index
-        for index, name in enumerate(CUES)
-        if (has_words or name not in CAPTION_CUES) and (has_subject or name not in SUBJECT_CUES)
+        name
+        for name, spec in CUE_SPECS.items()
+        if (has_words or spec.kind != "caption") and (has_subject or not spec.needs_subject)
     ]

@@ -23,8 +23,10 @@ class HeadSegmenter:
         weights: UserPath | None = None,
         topk: Count = TOPK,
         min_area_frac: Share = MIN_AREA_FRAC,
+        patch_model: str | None = None,
     ) -> None:
-        self.head = SceneHead.load(HeadConfig(weights=weights).weights_file, runtime, model)
+        path = HeadConfig(weights=weights).weights_file
+        self.head = SceneHead.load(path, runtime, model, patch_model)
         self.topk, self.min_area_frac = topk, min_area_frac
 
     def __call__(self, images: Sequence[Image]) -> list[Mask | None]:

@@ -1,6 +1,7 @@
 """Split captions into the words that the head reads. Importing this does not import torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from sgs.scoring.backbones.tokenization import detect_truncated_texts
 
@@ -17,14 +18,38 @@ def split_words(caption: str) -> list[str]:
     return [word[:MAX_WORD_LENGTH] for word in words[:MAX_WORD_COUNT]]
 
 
-def build_truncation_notes(model: str, captions: Sequence[str]) -> dict[str, list[str]]:
+class SelectedWords(NamedTuple):
+    """The `words` that a head reads, and each one's index in `caption.split()`."""
+
+    words: list[str]
+    indices: Sequence[int]
+    is_english: bool = True
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.words)
+
+
+def select_all_words(caption: str) -> SelectedWords:
+    words = split_words(caption)
+    return SelectedWords(words, range(len(words)))
+
+
+def build_truncation_notes(
+    model: str,
+    captions: Sequence[str],
+    select_words: Callable[[str], SelectedWords] = select_all_words,
+) -> dict[str, list[str]]:
     """Return notes, by caption, on the captions that a head on `model` does not read in full."""
     notes = {}
-    texts = (" ".join(split_words(caption)) for caption in captions)
+    texts = (select_words(caption).text for caption in captions)
     for caption, is_truncated in zip(captions, detect_truncated_texts(model, texts), strict=True):
         words = caption.split()
         if is_truncated or len(words) > MAX_WORD_COUNT:
             notes[caption] = [CAPTION_CUT_NOTE]
-        if max(map(len, words[:MAX_WORD_COUNT]), default=0) > MAX_WORD_LENGTH:
+        has_long_word = max(map(len, words), default=0) > MAX_WORD_LENGTH
+        if has_long_word and any(
+            len(words[i]) > MAX_WORD_LENGTH for i in select_words(caption).indices
+        ):
             notes.setdefault(caption, []).append(WORD_CUT_NOTE)
     return notes

@@ -1,44 +1,42 @@
-"""Cache the results of backbone passes, which take nearly all of a fit's time."""
+"""Cache the backbones' passes, which take nearly all of a fit's time."""
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
 from pathlib import Path
-from typing import Self
 
+import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from sgs.base.files import hash_file, write_atomically
-from sgs.data.coco import AnnotatedImage
+from sgs.base.files import write_atomically
 
-VERSION = 4
-"""Increment this when the code behind a cached stage changes."""
+VERSION = 5
+"""Increment this when the code behind a cached function changes."""
 
 
 class TensorCache:
-    """A directory of tensors. A key covers its own inputs and those of its parents."""
+    """A directory with one file for each input. `settings` identify the function and its model."""
 
-    def __init__(self, directory: Path, *inputs: object) -> None:
-        self.directory = directory
-        self.key = hashlib.sha256(repr((VERSION, inputs)).encode()).hexdigest()[:16]
-
-    def extend_key(self, *inputs: object) -> Self:
-        return type(self)(self.directory, self.key, *inputs)
+    def __init__(self, directory: Path, *settings: object) -> None:
+        self._directory, self._prefix = directory, repr((VERSION, settings)).encode()
 
     def get_or_compute(
-        self, stage: str, compute: Callable[[], dict[str, Tensor]]
-    ) -> dict[str, Tensor]:
-        path = self.directory / f"{stage}-{self.key}.safetensors"
-        if not path.exists():
-            tensors = {
-                name: tensor.cpu().contiguous().clone() for name, tensor in compute().items()
-            }
-            with write_atomically(path) as temporary:
-                save_file(tensors, temporary)
-        return load_file(path)
+        self, inputs: Sequence[bytes], compute_rows: Callable[[list[int]], Sequence[Tensor]]
+    ) -> list[Tensor]:
+        """Return float32 CPU tensors with one row for each of `inputs`, rounded to float16.
 
+        `compute_rows` receives the indices of the inputs that are not cached, and returns theirs.
+        """
+        paths = list(map(self._get_path, inputs))
+        if missing := [index for index, path in enumerate(paths) if not path.exists()]:
+            outputs = [output.cpu().half() for output in compute_rows(missing)]
+            for row, index in enumerate(missing):
+                tensors = {str(i): output[row].contiguous() for i, output in enumerate(outputs)}
+                with write_atomically(paths[index]) as temporary:
+                    save_file(tensors, temporary)
+        rows = list(map(load_file, paths))
+        return [torch.stack([row[name] for row in rows]).float() for name in sorted(rows[0])]
 
-def fingerprint_images(images: Sequence[AnnotatedImage]) -> list[object]:
-    """Identify images by their bytes and annotations, wherever they are stored."""
-    return [(hash_file(image.path), astuple(image)[1:]) for image in images]
+    def _get_path(self, data: bytes) -> Path:
+        key = hashlib.sha256(self._prefix + data).hexdigest()[:32]
+        return self._directory / key[:2] / f"{key}.safetensors"

@@ -1,110 +1,124 @@
-"""The steps of a fit that run the backbone. Each is cached, so an interrupted fit resumes."""
+"""Plan and encode every view that the cues are fitted on."""
 
 from collections.abc import Sequence
-from functools import partial
-from itertools import batched
-from pathlib import Path
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Self
 
 import torch
-from PIL.Image import Image
-from safetensors.torch import save
 from torch import Tensor
 
-from sgs.base.files import hash_file
-from sgs.data.coco import AnnotatedImage
-from sgs.data.masks import resize_mask
-from sgs.data.swaps.compositing import paste_subject
-from sgs.scoring.backbones.base import Backbone
-from sgs.scoring.head.mask_head import MaskHead
-from sgs.scoring.head.pixel_features import PixelFeatures
+from sgs.scoring.head.images import stack_images
 from sgs.scoring.head.regions import RegionEncoder, Regions
-from sgs.scoring.head.words import split_words
-from sgs.training.head.cache import TensorCache, fingerprint_images
-from sgs.training.head.common import encode_images, iterate_batches, load_image
-from sgs.training.head.masks import fit_mask_head, is_held_out
-from sgs.training.head.views import FOLD_COUNT, Views, encode_fold
+from sgs.training.head.batches import iterate_batches, render_batches
+from sgs.training.head.dataset import FittingData
+from sgs.training.head.views import SourceImage, View, ViewKind, assign_folds, plan_composites
 
-IMAGES_PER_FILE = 512
+PASTED_AREAS = (0.08, 0.5)
+MAX_NEWS_COMPOSITE_COUNT = 600
 
 
-class FeatureStore:
-    def __init__(self, backbone: Backbone, cache: TensorCache, seed: int) -> None:
-        self.backbone, self.cache, self.seed = backbone, cache, seed
+class Origin(IntEnum):
+    """The input that supplies a view's background."""
 
-    def fit_mask_head(self, resnet: Path, photos: Sequence[AnnotatedImage]) -> MaskHead:
-        outlined = [p for p in photos if p.outlines is not None and not is_held_out(p)]
-        cache = self.cache.extend_key(self.seed, hash_file(resnet), fingerprint_images(outlined))
-        pixels = PixelFeatures.load_pretrained(resnet)
-        fit = partial(fit_mask_head, self.backbone, pixels, outlined, self.seed)
-        mask_head = MaskHead(self.backbone.dimensions.widths.patch)
-        # Rounded as in the saved file, so that later steps get the masks that users will.
-        state = cache.get_or_compute("mask", fit)
-        mask_head.load_state_dict({name: value.half() for name, value in state.items()})
-        return mask_head
+    OUTLINED = 0
+    NEWS = 1
+    ORDINARY = 2
+    SURREAL = 3
+    GENERATED = 4
 
-    def encode_views(self, mask_head: MaskHead, photos: Sequence[AnnotatedImage]) -> Views:
-        encoder, cache = self._build_encoder(mask_head)
-        cache = cache.extend_key(self.seed, fingerprint_images(photos))
 
-        def encode_tensors(fold: int) -> dict[str, Tensor]:
-            return vars(encode_fold(encoder, photos, fold, self.seed))
+@dataclass(frozen=True)
+class EncodedViews:
+    """One row for each of `views`. `origins` (N,) has values of `Origin`."""
 
-        folds = [
-            cache.get_or_compute(f"fold{f}", partial(encode_tensors, f)) for f in range(FOLD_COUNT)
+    views: list[View]
+    origins: Tensor
+    regions: Regions
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        regions = Regions(*map(torch.cat, zip(*(part.regions for part in parts), strict=True)))
+        views = [view for part in parts for view in part.views]
+        return cls(views, torch.cat([part.origins for part in parts]), regions)
+
+    def select_rows(self, is_selected: Tensor) -> Self:
+        rows = is_selected.nonzero()[:, 0]
+        views = [self.views[row] for row in rows.tolist()]
+        return type(self)(views, self.origins[rows], self.regions.select_rows(rows))
+
+    def has_origin(self, *origins: Origin) -> Tensor:
+        return torch.isin(self.origins, torch.tensor(origins))
+
+    def has_kind(self, *kinds: ViewKind) -> Tensor:
+        return torch.tensor([view.kind in kinds for view in self.views], dtype=torch.bool)
+
+    @property
+    def folds(self) -> Tensor:
+        return torch.tensor([view.source.fold for view in self.views])
+
+
+def encode_views(
+    encoder: RegionEncoder, views: Sequence[View], origins: Sequence[Origin], seed: int, title: str
+) -> EncodedViews:
+    backbone, batches = encoder.backbone, []
+    for images, _ in render_batches(views, seed, title, backbone.runtime.batch_size):
+        encoded = encoder(stack_images(images, backbone.dimensions.image_size))
+        batches.append([part.cpu() for part in encoded.regions])
+    regions = Regions(*map(torch.cat, zip(*batches, strict=True)))
+    return EncodedViews(list(views), torch.tensor(origins), regions)
+
+
+def encode_inputs(
+    encoder: RegionEncoder, data: FittingData, outlined_views: Sequence[View], seed: int
+) -> EncodedViews:
+    """Encode one view of each input image, two of each backdrop, and `outlined_views`."""
+    backdrops = assign_folds([photo for photo, _ in data.backdrops])
+    labels = [Origin.SURREAL if is_surreal else Origin.ORDINARY for _, is_surreal in data.backdrops]
+    views = [View(kind, x) for kind in (ViewKind.WHOLE, ViewKind.MIRRORED) for x in backdrops]
+    origins = 2 * labels
+    for origin, indexes in ((Origin.GENERATED, data.generated), (Origin.NEWS, data.news)):
+        for index in indexes:
+            views += [View(ViewKind.WHOLE, source) for source in assign_folds(index)]
+            origins += [origin] * len(index)
+    origins += [Origin.OUTLINED] * len(outlined_views)
+    return encode_views(encoder, [*views, *outlined_views], origins, seed, "Encoding images")
+
+
+def add_news_composites(encoder: RegionEncoder, inputs: EncodedViews, seed: int) -> EncodedViews:
+    """Return `inputs`, followed by composites of the people in news photos with empty scenes."""
+    whole = inputs.select_rows(inputs.has_kind(ViewKind.WHOLE))
+    areas, (low, high) = whole.regions.area, PASTED_AREAS
+    empty = whole.select_rows(areas == 0)
+    scene_origins = {
+        v.source: Origin(x) for v, x in zip(empty.views, empty.origins.tolist(), strict=True)
+    }
+    photos = whole.select_rows(whole.has_origin(Origin.NEWS) & (areas > low) & (areas < high)).views
+    stride = 1 + len(photos) // MAX_NEWS_COMPOSITE_COUNT
+    subjects = _attach_predicted_masks(encoder, [view.source for view in photos[::stride]])
+    views = []
+    # Real people also go into generated scenes, so that a real person does not vouch for a scene.
+    for origins in ((Origin.OUTLINED, Origin.NEWS), (Origin.ORDINARY, Origin.SURREAL)):
+        scenes = [scene for scene, origin in scene_origins.items() if origin in origins]
+        views += plan_composites(ViewKind.EMPTY_SCENE, subjects, scenes, seed)
+    if not views:
+        return inputs
+    view_origins = [scene_origins[view.scene] for view in views if view.scene]
+    composites = encode_views(encoder, views, view_origins, seed, "Encoding composites")
+    return EncodedViews.concatenate([inputs, composites])
+
+
+def _attach_predicted_masks(
+    encoder: RegionEncoder, sources: Sequence[SourceImage]
+) -> list[SourceImage]:
+    """Return the sources in whose uncropped image the encoder finds a subject, with its mask."""
+    backbone, segmented = encoder.backbone, []
+    for batch in iterate_batches(sources, "Segmenting news photos", backbone.runtime.batch_size):
+        pixels = stack_images([s.load_image()[0] for s in batch], backbone.dimensions.image_size)
+        masks = encoder(pixels).masks.cpu().numpy()
+        segmented += [
+            replace(source, predicted_mask=mask)
+            for source, mask in zip(batch, masks, strict=True)
+            if mask.any()
         ]
-        return Views.concatenate([Views(**fold) for fold in folds])
-
-    def encode_images(self, mask_head: MaskHead, images: Sequence[AnnotatedImage]) -> Regions:
-        encoder, cache = self._build_encoder(mask_head)
-
-        def encode_part(part: Sequence[AnnotatedImage]) -> dict[str, Tensor]:
-            paths = [image.path for image in part]
-            return encode_images(encoder, load_image, paths, "Encoding images")[0]._asdict()
-
-        files = [
-            cache.extend_key(fingerprint_images(part)).get_or_compute(
-                "images", partial(encode_part, part)
-            )
-            for part in batched(images, IMAGES_PER_FILE)
-        ]
-        return Regions(*(torch.cat([file[name] for file in files]) for name in Regions._fields))
-
-    def encode_composites(
-        self,
-        mask_head: MaskHead,
-        subjects: Sequence[AnnotatedImage],
-        scenes: Sequence[AnnotatedImage],
-    ) -> Regions:
-        """Encode each scene with the predicted subject of the image at its index."""
-        encoder, cache = self._build_encoder(mask_head)
-
-        def encode_pairs() -> dict[str, Tensor]:
-            paths = [image.path for image in subjects]
-            masks = encode_images(encoder, load_image, paths, "Finding subjects")[1].numpy()
-
-            def render_pair(index: int) -> Image:
-                image, scene = load_image(paths[index]), load_image(scenes[index].path)
-                return paste_subject(image, resize_mask(masks[index], image.size), scene)[0]
-
-            indices = range(len(scenes))
-            return encode_images(encoder, render_pair, indices, "Encoding composites")[0]._asdict()
-
-        cache = cache.extend_key(fingerprint_images([*subjects, *scenes]))
-        return Regions(**cache.get_or_compute("composites", encode_pairs))
-
-    def embed_texts(self, texts: Sequence[str]) -> Tensor:
-        """Return the unit embeddings (N, E) of `texts`, truncated as captions are."""
-        rows = {text: row for row, text in enumerate(sorted(set(texts)))}
-
-        def embed_distinct() -> dict[str, Tensor]:
-            truncated = [" ".join(split_words(text)) for text in rows]
-            size = 4 * self.backbone.runtime.batch_size
-            batches = iterate_batches(truncated, "Encoding text", size)
-            return {"embeddings": torch.cat([*map(self.backbone.embed_texts, batches)])}
-
-        tensors = self.cache.extend_key(list(rows)).get_or_compute("texts", embed_distinct)
-        return tensors["embeddings"][[rows[text] for text in texts]]
-
-    def _build_encoder(self, mask_head: MaskHead) -> tuple[RegionEncoder, TensorCache]:
-        cache = self.cache.extend_key(save(mask_head.state_dict()))
-        return RegionEncoder(self.backbone, mask_head), cache
+    return segmented

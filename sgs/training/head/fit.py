@@ -1,110 +1,115 @@
-"""The second stage of a fit: extend the first stage's model with news, and calibrate it."""
+"""Fit the cue model on encoded views, and calibrate it by cross-validation."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sgs.base.files import hash_file
 from sgs.fusion.calibration import Calibration
-from sgs.scoring.head.caption import CENTRED_COSINES
-from sgs.scoring.head.cues import CUES, RegionAnalyzer
-from sgs.scoring.head.news import ABSTENTION, NewsCueModel, stack_cues
-from sgs.scoring.head.text import attach_words
-from sgs.scoring.head.weights import HeadWeights, compute_fingerprint
-from sgs.scoring.head.words import split_words
-from sgs.training.head.backdrops import build_composites, fit_backdrop_probe
-from sgs.training.head.captions import fit_boilerplate
-from sgs.training.head.dataset import FittingData
-from sgs.training.head.features import FeatureStore
-from sgs.training.head.relevance import fit_relevance
+from sgs.scoring.backbones.base import Backbone, Widths
+from sgs.scoring.head.captions import detect_boilerplate
+from sgs.scoring.head.cleaning import clean_caption
+from sgs.scoring.head.cues import CueModel
+from sgs.scoring.head.format5 import Format5
+from sgs.training.head import captions, pictures, prompts
+from sgs.training.head.features import EncodedViews, Origin
+from sgs.training.head.linear import predict_out_of_fold
+from sgs.training.head.views import ViewKind
 
-WEIGHTS_FILE, CALIBRATION_FILE = "scene-head.safetensors", "calibration.json"
-CUE_WEIGHTS = {"fg_text": 1.0, "bg_text": 1.0, "fg_bg": 0.6, "backdrop": 0.8}
+CUE_WEIGHTS = {"fg_text": 1.0, "bg_text": 1.0, "fg_bg": 0.7, "backdrop": 0.5, "generated": 0.4}
 """These leave about half of the false alarms to the captions, whose authentic tail is longest."""
 
 
 @dataclass(frozen=True)
-class FittedHead:
+class FittedCues:
     """`flag_rates` are cross-validated, by the kind of row."""
 
-    weights: HeadWeights
+    model: CueModel
     calibration: Calibration
     flag_rates: dict[str, float]
 
-    def save(self, directory: Path) -> None:
-        self.weights.save(path := directory / WEIGHTS_FILE)
-        replace(self.calibration, head=hash_file(path)).save(directory / CALIBRATION_FILE)
 
+def fit_cues(
+    backbone: Backbone, views: EncodedViews, false_alarm_rate: float, seed: int
+) -> FittedCues:
+    widths = backbone.dimensions.widths._replace(patch=views.regions.means.shape[-1])
+    model = CueModel(widths, 1, (1, 1)).requires_grad_(False)
+    cues = torch.full((len(views.views), len(Format5.cue_names)), torch.nan)
+    cues[:, 2:] = _fit_picture_cues(model, backbone, views, widths)
+    is_whole = views.has_kind(ViewKind.WHOLE)
+    is_photo = is_whole & views.has_origin(Origin.NEWS, Origin.OUTLINED)
+    texts = ["".join(view.source.photo.captions[:1]) for view in views.views]
+    is_pair = is_photo & torch.tensor([bool(clean_caption(text).words) for text in texts])
+    recaptioned = cues.clone()
+    cues[is_pair, :2], recaptioned[is_pair, :2] = _fit_caption_cues(
+        model, backbone, views.select_rows(is_pair), seed
+    ).unbind(1)
+    for values in (cues, recaptioned):  # `fg_text` and `fg_bg` abstain without a subject.
+        values[views.regions.area == 0, 0:3:2] = torch.nan
 
-def fit_news_cues(
-    store: FeatureStore, base: HeadWeights, data: FittingData, false_alarm_rate: float
-) -> FittedHead:
-    """Keep the mask head and the first stage's parts of `base`, and fit all others."""
-    model = _copy_first_stage(base.cue_model)
-    model.fingerprint = compute_fingerprint(store.backbone)
-    images = [*data.news, *data.ordinary, *data.surreal]
-    regions = store.encode_images(base.mask_head, images)
-    counts = [len(data.news), len(data.ordinary), len(data.surreal)]
-    news_rows, ordinary_rows, surreal_rows = torch.arange(sum(counts)).split(counts)
-    composites = build_composites(store, base.mask_head, images, regions, len(data.news))
-    model.backdrop_probe, backdrop = fit_backdrop_probe(
-        model, regions, composites, counts, store.embed_texts
-    )
-
-    photos, texts = regions.select_rows(news_rows), [photo.captions[0] for photo in data.news]
-    words, captions = [*map(split_words, texts)], store.embed_texts(texts)
-    own = attach_words(store.backbone, words, captions)
-    model.relevance, model.bank, logits, others = fit_relevance(photos.pooled, captions, store.seed)
-    other = attach_words(store.backbone, [words[i] for i in others], captions[others])
-    model.boilerplate = fit_boilerplate(store.embed_texts, captions)
-    features, _ = model.extractor(other, photos, model.separator(photos).embeddings)
-    word_fit = features.words[:, CENTRED_COSINES].amax(1)
-    model.word_cosine_moments = torch.stack([word_fit.mean(), word_fit.std()])
-
-    inconsistency = model.consistency(model.separator(regions))
-    for parameter in model.background_bias.parameters():
-        parameter.zero_()
-
-    def build_cues(rows: Tensor, captions: Tensor | None = None) -> Tensor:
-        captions = torch.full((len(rows), 2), ABSTENTION) if captions is None else captions
-        picture = inconsistency[rows], backdrop[rows]
-        return stack_cues(regions.select_rows(rows), captions, *picture)
-
-    own_cues, other_cues = (
-        model.compute_caption_cues(photos, text, model.analyze_regions(photos, text), unrelated)
-        for text, unrelated in zip((own, other), logits, strict=True)
-    )
-    cues = {
-        "news, own caption": build_cues(news_rows, own_cues),
-        "ordinary pictures": build_cues(ordinary_rows),
-        "news, another caption": build_cues(news_rows, other_cues),
-        "surreal pictures": build_cues(surreal_rows),
+    weights = CUE_WEIGHTS | ({} if model.provenance.probe.weight.any() else {"generated": 0.0})
+    calibration = Calibration.fit(_get_columns(cues[is_photo]), false_alarm_rate, weights)
+    is_news = is_whole & views.has_origin(Origin.NEWS)
+    is_swap = views.has_kind(ViewKind.EMPTY_SCENE, ViewKind.ERASED_SCENE)
+    reported = {
+        "news, own caption": cues[is_news],
+        "news, another caption": recaptioned[is_news],
+        "scene swaps, no caption": cues[is_swap & views.has_origin(Origin.OUTLINED)],
+        "surreal images": cues[is_whole & views.has_origin(Origin.SURREAL)],
+        "other generated images": cues[
+            is_whole & views.has_origin(Origin.ORDINARY, Origin.GENERATED)
+        ],
     }
-    # Ordinary generated pictures are the hardest authentic case for `backdrop`.
-    reference = torch.cat([cues["news, own caption"], cues["ordinary pictures"]])
-    calibration = Calibration.fit(_get_columns(reference), false_alarm_rate, CUE_WEIGHTS)
-    threshold = calibration.compute_threshold(CUE_WEIGHTS, false_alarm_rate)
-    rates = {
-        name: float(
-            np.mean(calibration.compute_scores(_get_columns(rows), CUE_WEIGHTS) > threshold)
-        )
-        for name, rows in cues.items()
+    threshold = calibration.compute_threshold(weights, false_alarm_rate)
+    flag_rates = {
+        name: float(np.mean(calibration.compute_scores(_get_columns(rows), weights) > threshold))
+        for name, rows in reported.items()
         if len(rows)
     }
-    return FittedHead(HeadWeights(base.model, base.mask_head, model), calibration, rates)
+    return FittedCues(model, calibration, flag_rates)
 
 
-def _copy_first_stage(base: RegionAnalyzer) -> NewsCueModel:
-    sizes = len(base.separator.basis[0]), len(base.backdrop.surreal), len(base.backdrop.ordinary)
-    model = NewsCueModel(base.widths, *sizes)
-    state = {name: v for name, v in base.state_dict().items() if not name.startswith("bank.")}
-    model.load_state_dict(model.state_dict() | state)
-    return model.eval().requires_grad_(False)
+def _fit_picture_cues(
+    model: CueModel, backbone: Backbone, views: EncodedViews, widths: Widths
+) -> Tensor:
+    """Fit the picture parts of `model`, and return their out-of-fold cues (N, 3)."""
+    places = [
+        captions.embed_texts(backbone, [f"a photo of {name}" for name in names])
+        for names in (prompts.UNINHABITABLE_PLACES, prompts.ORDINARY_PLACES)
+    ]
+
+    def fit_parts(fitting: EncodedViews) -> None:
+        model.consistency = pictures.fit_consistency(fitting, widths)
+        model.backdrop = pictures.fit_backdrop(fitting, widths, *places)
+        model.provenance = pictures.fit_provenance(fitting, widths)
+
+    def predict_fold(is_held_out: Tensor) -> Tensor:
+        fit_parts(views.select_rows(~is_held_out))
+        regions = views.select_rows(is_held_out).regions
+        cues = model.consistency(regions)[0], model.backdrop(regions), model.provenance(regions)
+        return torch.stack(cues, dim=1)
+
+    cues = predict_out_of_fold(views.folds, predict_fold)
+    fit_parts(views)
+    return cues
+
+
+def _fit_caption_cues(
+    model: CueModel, backbone: Backbone, pairs: EncodedViews, seed: int
+) -> Tensor:
+    """Fit the caption parts of `model`, and return `FittedRelevance.log_odds`."""
+    texts = [view.source.photo.captions[0] for view in pairs.views]
+    text, pooled = captions.encode_captions(backbone, texts), pairs.regions.pooled
+    is_news = pairs.has_origin(Origin.NEWS)
+    model.relevance, log_odds = captions.fit_relevance(
+        pooled, text.captions, is_news, pairs.folds, seed
+    )
+    model.words = captions.fit_word_model(backbone, pooled, texts, text)
+    model.boilerplate = captions.fit_boilerplate(backbone, text.captions)
+    log_odds[:, 0].masked_fill_(detect_boilerplate(model.boilerplate, text), torch.nan)
+    return log_odds
 
 
 def _get_columns(cues: Tensor) -> dict[str, np.ndarray]:
-    values = cues.masked_fill(cues == ABSTENTION, torch.nan).double().numpy().round(4)
-    return dict(zip(CUES, values.T, strict=True))
+    return dict(zip(Format5.cue_names, cues.double().numpy().round(3).T, strict=True))

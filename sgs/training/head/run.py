@@ -1,68 +1,68 @@
 """Fit a scene head from the arguments of `sgs fit_head`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from sgs.base import hub
+import torch
+
 from sgs.base.errors import InputError
-from sgs.base.files import read_text
+from sgs.base.files import hash_file
 from sgs.base.text import escape_controls
 from sgs.config.head import HeadConfig
 from sgs.data.coco import read_coco
 from sgs.runtime.device import Runtime
-from sgs.scoring import backbones
-from sgs.scoring.head import pixel_features
-from sgs.scoring.head.format4 import Format4
+from sgs.scoring.head.format5 import Format5
+from sgs.scoring.head.regions import RegionEncoder
 from sgs.scoring.head.weights import HeadWeights
 from sgs.scoring.head_file import read_head_info
-from sgs.training.head.cache import TensorCache
+from sgs.training.head import masks
 from sgs.training.head.dataset import FittingData, read_backdrops, reserve_news
-from sgs.training.head.features import FeatureStore
-from sgs.training.head.fit import CALIBRATION_FILE, WEIGHTS_FILE, fit_news_cues
-from sgs.training.head.regions import fit_region_cues
+from sgs.training.head.encoders import CachedBackbone, CachedPatchEncoder
+from sgs.training.head.features import add_news_composites, encode_inputs
+from sgs.training.head.fit import fit_cues
+from sgs.training.head.views import plan_outlined_views
+
+WEIGHTS_FILE, CALIBRATION_FILE = "scene-head.safetensors", "calibration.json"
 
 
+@torch.no_grad()
 def run_fit_head(args: argparse.Namespace, rate: float) -> int:
-    if args.seed < 0 or min(args.limit, args.per_source) < 1:
-        raise InputError("--seed cannot be negative; --limit and --per_source must be at least 1.")
-    if args.base and (not args.news or args.authentic or args.sentences):
-        raise InputError("--base needs --news, and uses neither --authentic nor --sentences.")
+    if args.seed < 0 or args.limit < 1:
+        raise InputError("--seed cannot be negative, and --limit must be at least 1.")
     for name in (WEIGHTS_FILE, CALIBRATION_FILE):
         if (args.out_dir / name).exists() and not args.overwrite:
             raise InputError(f"{args.out_dir / name} exists already; --overwrite replaces it.")
     data = _read_data(args)
-    data.validate(rate, has_base=args.base is not None)
+    data.validate(rate)
+    outlined_views = plan_outlined_views(data.outlined, args.seed)
 
-    base = args.base and _load_base_weights(args.base, args.model)
-    model = args.model or read_head_info(args.base or HeadConfig().weights_file).model
-    runtime = Format4().select_runtime(Runtime.select(args.device))
-    backbone = backbones.load_backbone(model, runtime)
-    cache = TensorCache(args.cache_dir or args.out_dir / "cache", hub.get_revision(model))
-    store = FeatureStore(backbone, cache, args.seed)
-    if base:
-        base.check_backbone(backbone)
-    else:
-        resnet = hub.resolve_model_file(args.resnet or pixel_features.MODEL, "model.safetensors")
-        mask_head = store.fit_mask_head(resnet, data.photos)
-        base = HeadWeights(
-            _get_model_name(model), mask_head, fit_region_cues(store, mask_head, data)
-        )
-    fitted = fit_news_cues(store, base, data, rate)
-    fitted.save(args.out_dir)
+    shipped = read_head_info(HeadConfig().weights_file)
+    model, patch_model = args.model or shipped.model, args.patch_model or shipped.patch_model
+    runtime = Format5().select_runtime(Runtime.select(args.device))
+    cache_directory = args.cache_dir or args.out_dir / "cache"
+    backbone = CachedBackbone(model, runtime, cache_directory)
+    patch_encoder = CachedPatchEncoder(patch_model, runtime, cache_directory)
+    mask_views = [view for view in outlined_views if not masks.is_held_out(view.source.photo)]
+    image_size = backbone.dimensions.image_size
+    mask_decoder = masks.fit_mask_decoder(
+        masks.encode_examples(patch_encoder, runtime, mask_views, image_size, args.seed),
+        runtime.device,
+        args.seed,
+    )
+    encoder = RegionEncoder(backbone, patch_encoder, mask_decoder)
+    views = encode_inputs(encoder, data, outlined_views, args.seed)
+    fitted = fit_cues(backbone, add_news_composites(encoder, views, args.seed), rate, args.seed)
+
+    path = args.out_dir / WEIGHTS_FILE
+    weights = HeadWeights(mask_decoder, fitted.model)
+    weights.save(path, _get_model_name(model), _get_model_name(patch_model))
+    replace(fitted.calibration, head=hash_file(path)).save(args.out_dir / CALIBRATION_FILE)
     print("Flagged, by cross-validation on the data given:")
     for name, value in fitted.flag_rates.items():
         print(f"{value:>8.1%}  {name}")
     print(escape_controls(f"Wrote {WEIGHTS_FILE} and {CALIBRATION_FILE} to {args.out_dir}."))
     return 0
-
-
-def _load_base_weights(path: Path, model: str | None) -> HeadWeights:
-    """Load the head of `--base`, after checking that `model` is a copy of its backbone."""
-    info = read_head_info(path)
-    head_format = info.format
-    assert isinstance(head_format, Format4)  # The earlier formats are its subclasses.
-    head_format.check_model(info.model, model or info.model)
-    return head_format.load_weights(path)
 
 
 def _get_model_name(model: str) -> str:
@@ -71,16 +71,12 @@ def _get_model_name(model: str) -> str:
 
 
 def _read_data(args: argparse.Namespace) -> FittingData:
-    photos = read_coco(args.coco, args.img_root, args.captions)[: args.limit] if args.coco else []
-    photos += [photo for path in args.authentic for photo in read_coco(path)[: args.per_source]]
-    news = [photo for path in args.news for photo in read_coco(path)[: args.limit]]
+    photos = read_coco(args.coco, args.img_root, args.captions)[: args.limit]
+    news, generated = (
+        [read_coco(path)[: args.limit] for path in paths] for paths in (args.news, args.generated)
+    )
     if not news:
-        photos, news = reserve_news(photos)
-    sentences = [
-        line
-        for path in args.sentences
-        for line in read_text(path).splitlines()[: args.per_source]
-        if line.strip()
-    ]
-    ordinary, surreal = read_backdrops(args.backdrops) if args.backdrops else ([], [])
-    return FittingData(photos, news, ordinary, surreal, sentences)
+        photos, reserved = reserve_news(photos)
+        news = [reserved]
+    backdrops = read_backdrops(args.backdrops) if args.backdrops else []
+    return FittingData(photos, news, backdrops, generated)

@@ -1,208 +1,166 @@
-"""Encode each image unchanged, split into subject and scene, and with its subject in other scenes.
+"""The augmented copies and composites of the input images that a head is fitted on.
 
-Subjects, scenes and seams all occur in both classes, so that none of them alone separates the
-classes. Composites stay within a fold: a model fitted on the other folds has seen neither half.
+A composite takes its subject and its scene from one fold, so a model that is fitted on the other
+folds has seen neither.
 """
 
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import NamedTuple, Self, SupportsInt
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
-from torch import Tensor
-from torch.nn import functional as F
 
 from sgs.base.errors import InputError
 from sgs.data.coco import AnnotatedImage
+from sgs.data.images import decode_image
 from sgs.data.masks import Mask, resize_mask
-from sgs.data.swaps.compositing import erase_region, move_subject, paste_subject
-from sgs.scoring.head.regions import RegionEncoder, Regions
-from sgs.training.head.common import degrade_image, encode_images, load_image, map_in_threads
+from sgs.data.swaps.compositing import Box, erase_region, move_subject, paste_subject
+from sgs.training.head.augmentation import degrade_image, overlay_text, sample_aspect_crop
 
 FOLD_COUNT = 4
-SUBJECT_AREA_RANGE = (0.025, 0.75)
-MAX_ERASED_AREA = 0.35
-MOVED_AREAS = (0.03, 0.15)
-UNANNOTATED_SHARE = 0.15
-"""The fraction of the photos without outlines that is split with the predicted mask."""
+SUBJECT_AREAS = (0.025, 0.7)
+MAX_ERASED_AREA = 0.3
+MAX_IMAGE_SIZE = 640
+OVERLAY_SHARE = 0.25
+MOVED_SHARE = 0.3
 
 
-class Kind(IntEnum):
-    ORIGINAL = 0
-    DEGRADED = 1  # also mirrored
-    CUTOUT = 2  # the subject on grey
-    ERASED = 3  # the scene without its people
-    OWN = 4  # the subject pasted into its own scene, mirrored
-    SIMILAR = 5  # into the most similar other scene
-    SWAP = 6  # into a random scene
-    MOVED_SIMILAR = 7  # as SIMILAR, but smaller and elsewhere in the frame
-    MOVED_SWAP = 8  # as SWAP, but likewise
-    INSERTED = 9  # as MOVED_SWAP, into a photo that keeps its own people
+class ViewKind(IntEnum):
+    WHOLE = 0
+    MIRRORED = 1
+    CLOSE_UP = 2  # News favors head-and-shoulders portraits, which COCO lacks.
+    OWN_SCENE = 3  # The subject pasted into its own scene, mirrored: a seam without a mismatch.
+    EMPTY_SCENE = 4  # The subject pasted into a scene without people.
+    ERASED_SCENE = 5  # The subject pasted into a scene whose people are erased.
 
 
-MOVED_KINDS = (Kind.MOVED_SIMILAR, Kind.MOVED_SWAP, Kind.INSERTED)
+@dataclass(frozen=True, eq=False)
+class SourceImage:
+    """`predicted_mask` stands in for the outlines of a `photo` that has none."""
+
+    photo: AnnotatedImage
+    fold: int
+    predicted_mask: Mask | None = None
+
+    def load_image(self) -> tuple[Image.Image, Mask, Mask]:
+        """Return the image, its people (H, W), and the pixels (H, W) that may show a person."""
+        # Outlines are drawn on the pixels as stored.
+        image = decode_image(self.photo.path, applies_orientation=self.photo.outlines is None).image
+        people = self.photo.draw_people_mask(image.size)
+        unknown = self.photo.draw_unknown_mask(image.size)
+        if self.predicted_mask is not None:
+            people = resize_mask(self.predicted_mask, image.size)
+        if max(image.size) <= MAX_IMAGE_SIZE:
+            return image, people, unknown
+        image = ImageOps.contain(image, (MAX_IMAGE_SIZE, MAX_IMAGE_SIZE))
+        return image, resize_mask(people, image.size), resize_mask(unknown, image.size)
 
 
 @dataclass(frozen=True)
-class Views:
-    """One row per view. `subject` and `scene` index the images that its two halves come from."""
+class View:
+    """`source` supplies the subject, and `scene` the background of a composite."""
 
-    kind: Tensor
-    subject: Tensor
-    scene: Tensor
-    pooled: Tensor
-    means: Tensor
-    area: Tensor
+    kind: ViewKind
+    source: SourceImage
+    scene: SourceImage | None = None
 
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
-
-    def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(*(getattr(self, f.name)[rows] for f in fields(self)))
-
-    def has_kind(self, *kinds: Kind) -> Tensor:
-        return torch.isin(self.kind, torch.tensor(kinds))
-
-    @property
-    def folds(self) -> Tensor:
-        return self.subject % FOLD_COUNT
-
-    @property
-    def regions(self) -> Regions:
-        return Regions(self.pooled, self.means, self.area)
+    def create_generator(self, seed: int) -> np.random.Generator:
+        """Return a generator that depends on neither the other views nor the image's directory."""
+        return np.random.default_rng(
+            [seed, self.kind, zlib.crc32(self.source.photo.path.read_bytes())]
+        )
 
 
-class _ViewSpec(NamedTuple):
-    kind: Kind
-    subject: int
-    scene: int
+def assign_folds(photos: Sequence[AnnotatedImage]) -> list[SourceImage]:
+    """A fold is a contiguous part of `photos`, since adjacent rows often share a source."""
+    return [SourceImage(photo, i * FOLD_COUNT // len(photos)) for i, photo in enumerate(photos)]
 
 
-def encode_fold(
-    encoder: RegionEncoder, photos: Sequence[AnnotatedImage], fold: int, seed: int
-) -> Views:
-    """Return every view of the images whose index is `fold` modulo FOLD_COUNT."""
-    title = f"Fold {fold + 1} of {FOLD_COUNT}"
-    compositor = _Compositor(encoder, photos, (seed, fold))
-    indices = range(fold, len(photos), FOLD_COUNT)
-    specs = [_ViewSpec(Kind.ORIGINAL, i, i) for i in indices]
-    originals, masks = compositor.encode_views(specs, f"{title}: images")
-    compositor.split_images(dict(zip(indices, masks.numpy(), strict=True)))
-    if min(len(compositor.subjects), len(compositor.empty)) < 2:
+def plan_composites(
+    kind: ViewKind, subjects: Sequence[SourceImage], scenes: Sequence[SourceImage], seed: int
+) -> list[View]:
+    """Pair each of `subjects` with one of `scenes` from its fold, if there is any."""
+    pools = [[scene for scene in scenes if scene.fold == fold] for fold in range(FOLD_COUNT)]
+    views = []
+    for subject in subjects:
+        if pool := [scene for scene in pools[subject.fold] if scene is not subject]:
+            view = View(kind, subject)
+            index = view.create_generator(seed + 1).integers(len(pool))
+            views.append(replace(view, scene=pool[index]))
+    return views
+
+
+def render_view(view: View, seed: int) -> tuple[Image.Image, Image.Image]:
+    """Return the image, and an RGB target whose bands are people, overlaid text and unknown."""
+    rng, photo = view.create_generator(seed), view.source.photo
+    image, people, unknown = view.source.load_image()
+    if view.scene is not None:
+        image, people, unknown = _render_composite(view, image, people, rng)
+    bands = np.stack([people, np.zeros_like(people), unknown], axis=-1)
+    target = Image.fromarray(bands.astype(np.uint8) * 255)
+    if view.kind == ViewKind.CLOSE_UP:
+        box = _sample_close_up(target, rng)
+        image, target = image.crop(box), target.crop(box)
+    elif photo.outlines is None or rng.random() < 0.3:
+        box = sample_aspect_crop(image.size, rng)
+        image, target = image.crop(box), target.crop(box)
+    if view.kind != ViewKind.WHOLE:
+        image, target = ImageOps.mirror(image), ImageOps.mirror(target)
+    text = " ".join(photo.captions[: rng.integers(1, 3)]).strip()
+    if photo.outlines is not None and text and rng.random() < OVERLAY_SHARE:
+        image, box = overlay_text(image, text, rng)
+        target.paste((0, 255, 0), box)
+    return degrade_image(image, rng), target
+
+
+def _render_composite(
+    view: View, image: Image.Image, people: Mask, rng: np.random.Generator
+) -> tuple[Image.Image, Mask, Mask]:
+    assert view.scene is not None
+    scene, scene_people, scene_unknown = view.scene.load_image()
+    unknown = Image.fromarray(scene_unknown | scene_people)
+    if view.kind != ViewKind.EMPTY_SCENE:
+        scene = ImageOps.mirror(erase_region(scene, scene_people))
+        unknown = ImageOps.mirror(Image.fromarray(scene_unknown))
+    if view.kind != ViewKind.OWN_SCENE and rng.random() < MOVED_SHARE:
+        scale = np.clip(np.sqrt(rng.uniform(0.03, 0.15) / people.mean()), 0.4, 1)
+        image, people = move_subject(image, people, scale, (rng.random(), rng.uniform(0.4, 1)))
+    image, _ = paste_subject(image, people, scene, feather=rng.uniform(0, 1.5))
+    return image, people, np.array(ImageOps.fit(unknown, image.size)) & ~people
+
+
+def _sample_close_up(target: Image.Image, rng: np.random.Generator) -> Box:
+    left, top, right, bottom = target.getchannel(0).getbbox() or (0, 0, *target.size)
+    height = max(64, (bottom - top) * rng.uniform(0.45, 1.2))
+    width = height * rng.uniform(1, 1.8)
+    x = max(0, (left + right - width) / 2 + rng.uniform(-0.15, 0.15) * width)
+    y = max(0, top - 0.1 * height)
+    return int(x), int(y), int(min(target.width, x + width)), int(min(target.height, y + height))
+
+
+def plan_outlined_views(photos: Sequence[AnnotatedImage], seed: int) -> list[View]:
+    """Return the views of photos whose people are outlined, which therefore have true masks."""
+    sources = assign_folds(photos)
+    subjects, empty, erasable = [], [], []
+    for source in sources:
+        _, people, unknown = source.load_image()
+        if (people | unknown).mean() < SUBJECT_AREAS[0]:
+            empty.append(source)
+        elif SUBJECT_AREAS[0] < people.mean() < SUBJECT_AREAS[1]:
+            subjects.append(source)
+            if people.mean() < MAX_ERASED_AREA and unknown.mean() < SUBJECT_AREAS[0]:
+                erasable.append(source)
+    if any(len({s.fold for s in sources}) < FOLD_COUNT for sources in (subjects, empty)):
         raise InputError(
-            f"There are too few photos to fit on: each of {FOLD_COUNT} folds needs at least two "
-            "with a sizeable person and two without. A useful head takes a thousand or more."
+            f"There are too few photos to fit on: each of {FOLD_COUNT} contiguous parts of --coco "
+            "needs a photo with a sizeable person and one without. A useful head takes a thousand."
         )
-    specs = [_ViewSpec(k, i, i) for k in (Kind.ERASED, Kind.CUTOUT) for i in compositor.subjects]
-    halves, _ = compositor.encode_views(specs, f"{title}: halves")
-    specs = compositor.plan_composites(originals, halves)
-    composites, _ = compositor.encode_views(specs, f"{title}: composites")
-    return Views.concatenate([originals, halves, composites])
-
-
-class _Compositor:
-    """Renders the views of one fold. Each list holds indices of images that can serve as scenes."""
-
-    def __init__(
-        self, encoder: RegionEncoder, photos: Sequence[AnnotatedImage], seed: tuple[int, int]
-    ) -> None:
-        self.encoder, self.photos, self.seed = encoder, photos, seed
-        self.subjects: dict[int, tuple[Image.Image, Mask]] = {}
-        self.erased_scenes: dict[int, Image.Image] = {}
-        self.empty: list[int] = []  # No sizeable person.
-        self.occupied: list[int] = []  # People who fill less than MAX_ERASED_AREA.
-
-    def encode_views(self, specs: Sequence[_ViewSpec], title: str) -> tuple[Views, Tensor]:
-        """Return the views' regions and predicted masks (N, 112, 112), on the CPU."""
-        regions, masks = encode_images(self.encoder, self._render, specs, title)
-        kind, subject, scene = torch.tensor(specs).T.contiguous()
-        return Views(kind, subject, scene, *regions), masks
-
-    def split_images(self, predicted: dict[int, Mask]) -> None:
-        areas = map_in_threads(lambda i: self._split_image(i, predicted[i]), predicted)
-        self.subjects = dict(sorted(self.subjects.items()))
-        for i, area in zip(predicted, areas, strict=True):
-            if area < SUBJECT_AREA_RANGE[0]:
-                self.empty.append(i)
-            elif area < MAX_ERASED_AREA:
-                self.occupied.append(i)
-
-    def _split_image(self, i: int, predicted: Mask) -> float:
-        """Store image `i` as a subject if it qualifies, and return the area of its people."""
-        photo = self.photos[i]
-        is_selected = photo.outlines or (
-            photo.outlines is None
-            and np.random.default_rng([*self.seed, i]).random() < UNANNOTATED_SHARE
-        )
-        if not is_selected:
-            return float(predicted.mean())
-        image = load_image(photo.path)
-        detected = resize_mask(predicted, image.size)
-        subject = photo.draw_people_mask(image.size) if photo.outlines else detected
-        people = subject | detected
-        if SUBJECT_AREA_RANGE[0] < subject.mean() < SUBJECT_AREA_RANGE[1]:
-            self.subjects[i], self.erased_scenes[i] = (image, subject), erase_region(image, people)
-        return float(people.mean())
-
-    def plan_composites(self, originals: Views, halves: Views) -> list[_ViewSpec]:
-        rng = np.random.default_rng(self.seed)
-        known = Views.concatenate([originals, halves[halves.has_kind(Kind.ERASED)]])
-        embeddings = F.normalize(known.pooled[:, 2] - known.pooled[:, 2].mean(0), dim=-1)
-        photo = dict(zip(originals.scene.tolist(), embeddings, strict=False))
-        scene = dict(zip(known.scene.tolist(), embeddings, strict=True))
-
-        def find_most_similar(i: int, pool: list[int]) -> int:
-            similarity = torch.stack([scene[j] for j in pool]) @ (photo[i] + scene[i])
-            return pool[int(similarity.argmax())]
-
-        specs = []
-        for n, i in enumerate(self.subjects):
-            occupied = [j for j in self.occupied if j != i] or self.empty
-            erased = [j for j in occupied if j in self.subjects] or self.empty
-            similar = find_most_similar(i, self.empty)
-            plan: list[tuple[Kind, SupportsInt]] = [
-                (Kind.SIMILAR, similar),
-                (Kind.SWAP, rng.choice(self.empty)),
-                (Kind.SWAP, rng.choice(erased)),
-            ]
-            if n % 2:
-                plan += [(Kind.OWN, i), (Kind.INSERTED, rng.choice(occupied)), (Kind.DEGRADED, i)]
-            else:
-                plan += [(Kind.SIMILAR, find_most_similar(i, erased))]
-                plan += [(Kind.MOVED_SIMILAR, similar), (Kind.MOVED_SWAP, rng.choice(self.empty))]
-            specs += [_ViewSpec(kind, i, int(j)) for kind, j in plan]
-        return specs
-
-    def _render(self, spec: _ViewSpec) -> Image.Image:
-        kind, i, j = spec
-        # A generator per view makes the result independent of the order of the threads.
-        rng = np.random.default_rng([*self.seed, *spec])
-        match kind:
-            case Kind.ORIGINAL:
-                return load_image(self.photos[i].path)
-            case Kind.ERASED:
-                return self.erased_scenes[i]
-            case Kind.CUTOUT:
-                return _cut_out_subject(*self.subjects[i])
-            case Kind.DEGRADED:
-                return degrade_image(ImageOps.mirror(self.subjects[i][0]), rng, probability=1)
-        is_erased = j in self.erased_scenes and kind != Kind.INSERTED
-        scene = self.erased_scenes[j] if is_erased else load_image(self.photos[j].path)
-        scene = ImageOps.mirror(scene) if i == j or rng.random() < 0.5 else scene
-        image, mask = self.subjects[i]
-        if kind in MOVED_KINDS:
-            area = np.exp(rng.uniform(*np.log(MOVED_AREAS)))
-            scale = np.clip(np.sqrt(area / mask.mean()), 0.4, 1)
-            image, mask = move_subject(image, mask, scale, (rng.random(), rng.uniform(0.4, 1)))
-        image, _ = paste_subject(image, mask, scene, feather=rng.uniform(0, 1.5))
-        return degrade_image(ImageOps.mirror(image) if rng.random() < 0.5 else image, rng)
-
-
-def _cut_out_subject(image: Image.Image, mask: Mask) -> Image.Image:
-    isolated, box = paste_subject(image, mask, Image.new("RGB", image.size, "grey"))
-    side = max(box[2] - box[0], box[3] - box[1])
-    return ImageOps.pad(isolated.crop(box), (side, side), color="grey")
+    return [
+        *(View(ViewKind.WHOLE, source) for source in sources),
+        *(View(ViewKind.CLOSE_UP, source) for source in subjects),
+        *(View(ViewKind.OWN_SCENE, source, source) for source in erasable[::2]),
+        *plan_composites(ViewKind.EMPTY_SCENE, subjects, empty, seed),
+        *plan_composites(ViewKind.ERASED_SCENE, subjects, erasable, seed),
+    ]

@@ -4,18 +4,14 @@ import torch
 from torch import Tensor
 
 from sgs.runtime.transfers import HostCopy, copy_to_device
-from sgs.scoring.head.cues import CueOutputs, RegionAnalysis, RegionAnalyzer
+from sgs.scoring.head.cues import CueOutputs
 from sgs.scoring.head.host_outputs import SubjectArrays
 from sgs.scoring.head.images import scale_pixels
-from sgs.scoring.head.model import Format4Head
-from sgs.scoring.head.news import NewsCueModel
-from sgs.scoring.head.regions import (
-    MIN_SUBJECT_AREA,
-    EncodedImages,
-    RegionEncoder,
-    Regions,
-    embed_regions,
-)
+from sgs.scoring.head.legacy.cues import RegionAnalysis, RegionAnalyzer
+from sgs.scoring.head.legacy.model import Format4Head
+from sgs.scoring.head.legacy.news import NewsCueModel
+from sgs.scoring.head.legacy.regions import RegionEncoder, embed_regions
+from sgs.scoring.head.regions import MIN_SUBJECT_AREA, EncodedImages, Regions
 from sgs.scoring.head.text import EncodedText
 from sgs.scoring.head.words import MAX_WORD_COUNT
 

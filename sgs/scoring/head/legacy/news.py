@@ -4,13 +4,18 @@ import torch
 from torch import Tensor, nn
 
 from sgs.scoring.backbones.base import Widths
-from sgs.scoring.head.bank import ReferenceBank
-from sgs.scoring.head.cues import CUES, SUBJECT_CUES, CueOutputs, RegionAnalysis, RegionAnalyzer
+from sgs.scoring.head.bank import TERM_COUNT, ReferenceBank
+from sgs.scoring.head.cues import CueOutputs
+from sgs.scoring.head.host_outputs import ABSTENTION
+from sgs.scoring.head.legacy.cues import (
+    CUES,
+    SUBJECT_CUES,
+    RegionAnalysis,
+    RegionAnalyzer,
+)
 from sgs.scoring.head.regions import Regions
 from sgs.scoring.head.text import EncodedText
 
-ABSTENTION = -torch.inf
-"""The value of a cue that abstains. NaN would hide damaged weights."""
 REPLACED_MARGIN = 3.0
 """A whole caption is marked only if its log-odds of being unrelated to each region exceed this."""
 SWAP_DISCOUNT = 1.5
@@ -28,6 +33,18 @@ def stack_cues(
     for name in SUBJECT_CUES:
         cues[:, CUES.index(name)].masked_fill_(regions.area == 0, ABSTENTION)
     return cues
+
+
+class WeightedBank(ReferenceBank):
+    weights: Tensor
+
+    def __init__(self, cluster_count: int, width: int) -> None:
+        super().__init__(cluster_count, width)
+        self.register_buffer("weights", torch.zeros(TERM_COUNT))
+
+    def forward(self, images: Tensor, captions: Tensor) -> Tensor:
+        """Return a term (N,) of the log-odds that each caption is unrelated to its image."""
+        return self.compute_terms(images, captions) @ self.weights
 
 
 class RelevanceHead(nn.Module):
@@ -63,7 +80,7 @@ class NewsCueModel(RegionAnalyzer):
     ) -> None:
         super().__init__(widths, code_width, surreal_count, ordinary_count)
         self.relevance = RelevanceHead(widths.embedding)
-        self.bank = ReferenceBank(1, widths.embedding)  # It adds nothing until it is replaced.
+        self.bank = WeightedBank(1, widths.embedding)  # It adds nothing until it is replaced.
         self.boilerplate = nn.Linear(widths.embedding, 1)
         # Subtracted from `fg_bg`. The fit sets it to zero, since other values lowered recall.
         self.background_bias = nn.Linear(widths.embedding, 1)

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgs.scoring.backbones.base import FEATURE_LAYER_COUNT
-from sgs.scoring.head.pixel_features import COARSE_CHANNELS, FINE_CHANNELS, PixelFeatures
+from sgs.scoring.head.legacy.pixel_features import COARSE_CHANNELS, FINE_CHANNELS, PixelFeatures
+from sgs.scoring.head.regions import MASK_SIZE
 
-MASK_SIZE = 112
 PATCH_SIZE = 16
 """The decoder resamples an image to this many pixels per token, whatever the backbone's are."""
 GRID_CHANNELS, MIDDLE_CHANNELS, DETAIL_CHANNELS = 112, 48, 16

@@ -3,20 +3,10 @@
 timm has them too, but importing it would slow the start of every command that uses the head alone.
 """
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Self
-
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from sgs.base.errors import InputError
-
-MODEL = "timm/resnet18.a1_in1k"
 FINE_CHANNELS, COARSE_CHANNELS = 64, 128
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -53,29 +43,6 @@ class PixelFeatures(nn.Module):
             _ResidualBlock(COARSE_CHANNELS, COARSE_CHANNELS),
         )
         self.requires_grad_(False)
-
-    @classmethod
-    def load_pretrained(cls, path: Path) -> Self:
-        """Read the safetensors file of `MODEL`."""
-        features = cls()
-        try:
-            features._fold_batch_norms(load_file(path))
-        except (SafetensorError, KeyError, RuntimeError) as error:
-            raise InputError(f"{path} is damaged, or not the weights of {MODEL}.") from error
-        return features
-
-    def _fold_batch_norms(self, state: Mapping[str, Tensor]) -> None:
-        for name, conv in self.named_modules():
-            if isinstance(conv, nn.Conv2d):
-                norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
-                mean, variance, scale, shift = (
-                    state[f"{norm}.{part}"]
-                    for part in ("running_mean", "running_var", "weight", "bias")
-                )
-                weight, bias = fuse_conv_bn_weights(
-                    state[f"{name}.weight"], None, mean, variance, 1e-5, scale, shift
-                )
-                conv.load_state_dict({"weight": weight, "bias": bias})
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Map images (B, 3, S, S), from -1 to 1, to features at a quarter and an eighth of S."""
