@@ -28,8 +28,7 @@ from sgs.evaluation.results.evaluation import check_inputs, evaluate_records
 from sgs.evaluation.results.provenance import DGM4_TEST_ROWS
 from sgs.runtime.device import GPU_BATCH
 from sgs.scoring.head.cues import CueOutputs
-from sgs.scoring.head.mask_head import MASK_SIZE
-from sgs.scoring.head.regions import EncodedImages, Regions
+from sgs.scoring.head.regions import MASK_SIZE, EncodedImages, Regions
 
 PHOTO = Image.fromarray(data.astronaut()).resize(SIZE)
 SUBJECT = torch.from_numpy(np.hypot(*np.mgrid[-60:52, -56:56]) < MASK_SIZE / 3)
@@ -69,8 +68,8 @@ def stub_tokens(self, ids):
 
 
 def stub_cues(self, regions, text):
-    counts = len(text.captions), len(text.captions), len(text.words)
-    return CueOutputs(*(torch.rand(count, 4) for count in counts))
+    count = len(text.captions)
+    return CueOutputs(torch.rand(count, 5), torch.rand(count, 4), torch.rand(len(text.words), 4))
 
 
 STUBS = {
@@ -81,9 +80,10 @@ STUBS = {
     "hammer.model.Hammer.forward": stub_hammer,
     "sgs.scoring.head.regions.RegionEncoder.__call__": stub_regions,
     "sgs.scoring.backbones.vocabulary.Vocabulary.embed_tokens": stub_tokens,
-    "sgs.scoring.backbones.siglip_layers.TextTower.forward": lambda _, tokens: (tokens[:, 0],),
-    "sgs.scoring.head.weights.HeadWeights.check_backbone": lambda *_: None,
-    "sgs.scoring.head.news.NewsCueModel.forward": stub_cues,
+    "sgs.scoring.backbones.clip_layers.TextTower.forward": lambda _, tokens, end_index: tokens[
+        :, 0
+    ],
+    "sgs.scoring.head.cues.CueModel.forward": stub_cues,
 }
 
 

@@ -17,7 +17,7 @@ from sgs.fusion.calibration import Calibration
 TOKENS = ["<pad>", "<bos>", "<unk>", "<eos>", *WORDS.lower().split()]
 TEXT_OPTIONS = {"vocab_size": len(TOKENS), "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 3}
 MASK_BIAS_SUFFIX, SUBJECT_LOGIT_OFFSET = ".coarse.bias", 11
-"""On a random backbone the mask logits are about -11, so the subject's cues would abstain."""
+"""On a random backbone the mask logits are negative, so the subject's cues would abstain."""
 
 
 def build_backbone_configs(layer_count: int) -> dict[str, hf.PreTrainedConfig]:
@@ -25,9 +25,6 @@ def build_backbone_configs(layer_count: int) -> dict[str, hf.PreTrainedConfig]:
     tower = {"num_hidden_layers": layer_count}
     clip_tower = {**tower, "hidden_act": "gelu"}
     return {
-        "google/siglip2-base-patch16-224": hf.SiglipConfig(
-            vision_config=tower, text_config=tower | TEXT_OPTIONS
-        ),
         "laion/CLIP-ViT-B-32-laion2B-s34B-b79K": hf.CLIPConfig(
             vision_config=clip_tower, text_config=clip_tower | TEXT_OPTIONS
         ),
@@ -67,8 +64,6 @@ def write_scene_head(directory: Path, layer_count: int) -> Path:
             model = write_backbone(directory / config.model_type, config)
             metadata = {key: value.replace(name, model) for key, value in metadata.items()}
     tensors = load_file(shipped_path)
-    if "fingerprint" in tensors:  # It identifies the published backbone; zeros identify none.
-        tensors["fingerprint"].zero_()
     (mask_bias,) = (tensor for name, tensor in tensors.items() if name.endswith(MASK_BIAS_SUFFIX))
     mask_bias[0] += SUBJECT_LOGIT_OFFSET
     save_file(tensors, path, metadata)

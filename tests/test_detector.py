@@ -21,6 +21,7 @@ from sgs.cli import main
 from sgs.fusion.calibration import Calibration
 from sgs.scoring.cue_specs import CUE_SPECS
 from sgs.scoring.head.weights import HeadWeights
+from sgs.scoring.head_file import read_head_info
 
 pytestmark = pytest.mark.slow
 CAPTIONS = {
@@ -210,8 +211,8 @@ def test_calibrate_sets_the_false_alarm_rate_of_later_runs(run_test, tmp_path, c
 def test_a_calibration_is_rejected_for_other_head_weights(run_test, directory, tmp_path, capsys):
     shipped = get_built_in_directory("checkpoints") / "scene-head.safetensors"
     weights = HeadWeights.load(shipped)
-    weights.cue_model.consistency.linear.bias += 1
-    weights.save(other := tmp_path / "other.safetensors")
+    weights.cue_model.consistency.probe.bias += 1
+    weights.save(other := tmp_path / "other.safetensors", *read_head_info(shipped)[1:])
     keys = {"val_file": directory / "pairs.json", "hammer": False}
     first = run_test(name="first", **keys, sgs={"head": True})
     out = tmp_path / "mine.json"

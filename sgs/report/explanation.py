@@ -313,7 +313,9 @@ def _describe_cue_abstention(name: str, row: Row, context: ExplanationContext) -
 def _describe_types(row: Row) -> str:
     types = row.get("fused_types")
     if types is None:
-        types = [*(row["hammer_types"] or ()), *(["scene_mismatch"] if row["scene_flag"] else ())]
+        # Predictions without `scene_types` are older than `generated_image`.
+        scene_types = row.get("scene_types") or ["scene_mismatch"] * bool(row["scene_flag"])
+        types = [*(row["hammer_types"] or ()), *scene_types]
     return ", ".join(types)
 
 

@@ -20,7 +20,6 @@ from sgs.regions.sam import SamPeople
 from sgs.scoring.contrastive_gap import ContrastiveGap
 from sgs.scoring.crop_caption import STS_MODEL
 from sgs.scoring.feature_distance import FeatureDistance
-from sgs.scoring.head import pixel_features
 from sgs.scoring.head_file import read_head_info
 from sgs.scoring.networks.sentences import SentenceSimilarity
 
@@ -157,7 +156,7 @@ def test_the_default_models_are_pinned():
         ModelConfig().text_encoder,
         SmallConfig().image_model,
         SmallConfig().text_model,
-        pixel_features.MODEL,
+        read_head_info(HeadConfig().weights_file).patch_model,
         SamPeople.model,
         SamPeople.detector,
         ContrastiveGap.model,
