@@ -12,6 +12,8 @@ from sgs.cli import main
 from sgs.config import EvalConfig, load_config
 from sgs.fusion.logistic import LogisticModel
 
+pytestmark = pytest.mark.slow
+
 MUTATING_RULE = """
 from sgs.fusion.rule import FusionRule
 

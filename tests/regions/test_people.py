@@ -77,7 +77,7 @@ def test_yolo_equals_ultralytics(ultralytics, tmp_path, photos):
 @pytest.mark.slow
 def test_an_unreadable_image_raises_the_usual_error(ultralytics, tmp_path):
     (tmp_path / "empty.png").touch()
-    with pytest.raises(InputError, match="not an image"):
+    with pytest.raises(InputError, match="the file is empty"):
         decode_image(tmp_path / "empty.png")
 
 

@@ -76,12 +76,14 @@ def test_a_backbone_whose_directory_was_moved_is_accepted(tiny_clip, tmp_path):
 
 
 @pytest.mark.parametrize("model", KNOWN_IDENTITIES)
+@pytest.mark.slow
 def test_the_known_identities_are_those_of_the_pinned_models(model):
     hub.resolve_model_file(model, "model.safetensors")
     assert model in hub.PINNED_COMMITS
     assert read_backbone_identity(model) == KNOWN_IDENTITIES[model]
 
 
+@pytest.mark.slow
 def test_the_stage_checks_a_local_copy_without_loading_it(tmp_path):
     model = read_head_info(HeadConfig().weights_file).model
     shutil.copyfile(hub.resolve_model_file(model, "config.json"), tmp_path / "config.json")

@@ -82,14 +82,12 @@ def test_a_blank_image_abstains(head):
 
 def test_a_border_changes_little(head, calibration, photos):
     padded = ImageOps.expand(photos["camera"], (128, 0), "black")
-    pixels = head.stack_images([photos["camera"], padded])
+    # The head trims after resizing, so the content keeps only this width.
+    reduced = photos["camera"].resize((head.image_size * 512 // 768, head.image_size))
+    pixels = head.stack_images([reduced, padded])
     (plain, bordered), (mask, shifted) = score_pairs(head, pixels, [0, 1], [CAPTION] * 2)
     assert compute_excess(calibration, bordered) < 0
-    # Enlarging the content blurs it, which raises `fg_bg`, as docs/method.md says.
-    assert bordered.cues["fg_bg"] == pytest.approx(plain.cues["fg_bg"], abs=4)
-    assert bordered.cues | {"fg_bg": 0} == pytest.approx(
-        plain.cues | {"fg_bg": 0}, abs=1.5, rel=0.2
-    )
+    assert bordered.cues == pytest.approx(plain.cues, abs=1.5, rel=0.2)
     left, top, right, bottom = mask.box
     expected = ((left * 512 + 128) / 768, top, (right * 512 + 128) / 768, bottom)
     assert shifted.box == pytest.approx(expected, abs=0.05)

@@ -46,6 +46,7 @@ def siglip2_tokenizers():
 @given(st.text(st.characters(codec="utf-8", exclude_characters="▁")))
 @example("José Mourinho's ΟΔΟΣ: 2,000 fans <b>cheer</B> 🎉")
 @example("a <eos> b<pad> <BOS> <unk> <start_of_turn> <end_of_turn> <mask> [@BOS@]")
+@pytest.mark.slow
 def test_both_siglip2_tokenizer_files_give_the_same_ids(siglip2_tokenizers, text):
     actual, expected = siglip2_tokenizers
     text = " ".join(split_words(text))
@@ -56,6 +57,7 @@ def test_both_siglip2_tokenizer_files_give_the_same_ids(siglip2_tokenizers, text
 
 
 @pytest.mark.parametrize("model", [SIGLIP, SIGLIP_2, OPEN_CLIP])
+@pytest.mark.slow
 def test_a_backbone_reads_special_tokens_as_text(model):
     texts, special_ids = build_texts_with_special_tokens(model)
     tokenizer = JsonTokenizer(hub.resolve_model_file(model, "tokenizer.json"))
@@ -65,12 +67,14 @@ def test_a_backbone_reads_special_tokens_as_text(model):
 @pytest.mark.parametrize(
     ("model", "filename"), [("bert-base-uncased", "vocab.txt"), ("roberta-base", "tokenizer.json")]
 )
+@pytest.mark.slow
 def test_a_detector_reads_special_tokens_as_text(model, filename):
     texts, special_ids = build_texts_with_special_tokens(model)
     captions = CaptionTokenizer(hub.resolve_model_file(model, filename))(texts)
     assert all(special_ids.isdisjoint(caption.ids[1:].tolist()) for caption in captions)
 
 
+@pytest.mark.slow
 def test_the_paper_s_embedders_read_special_tokens_as_text(tiny_clip, cpu):
     token, text = JointEmbedder(tiny_clip, cpu).embed_texts(["a [END] dog", "a [ END ] dog"])
     assert token == pytest.approx(text, abs=1e-5)

@@ -31,9 +31,9 @@ class ContentBoxes(NamedTuple):
         transforms = torch.cat([(end - start).diag_embed(), (start + end - 1)[..., None]], dim=2)
         return cls(rows, transforms[rows])
 
-    def crop_images(self, images: Tensor) -> Tensor:
+    def crop_images(self, images: Tensor, mode: str = "bicubic") -> Tensor:
         """Resample the content of images (B, 3, S, S) in [-1, 1] to their full size."""
-        return self._resample(images, self.transforms, "bicubic", "border").clamp(-1, 1)
+        return self._resample(images, self.transforms, mode, "border").clamp(-1, 1)
 
     def crop_masks(self, masks: Tensor) -> Tensor:
         return self._resample_masks(masks, self.transforms)

@@ -71,7 +71,8 @@ class RegionEncoder:
         pixels = copy_to_device(pixels, self.backbone.runtime.device)
         images = scale_pixels(pixels)
         boxes, is_blank = ContentBoxes.detect(pixels), detect_blank_images(images)
-        images = boxes.crop_images(images)
+        # Bicubic enlargement sharpens edges, which `fg_bg` takes for the seams of a composite.
+        images = boxes.crop_images(images, "bilinear")
         tokens = self.patch_encoder.encode_images(images)
         logits = self.mask_decoder(tokens, downscale_images(images))
         subjects, text = (F.interpolate(logits, MASK_SIZE, mode="bilinear") > 0).unbind(1)

@@ -67,7 +67,7 @@ def test_the_original_s_command_line(tmp_path, tiny, data, capsys):
     line = json.loads((run / "evaluation/results_all.txt").read_text())
     assert len(line) == 23 and line["epoch"] == "07"
     assert f"{float(line['val_AUC_cls']):.2f}" in capsys.readouterr().out
-    tables = ["table_all.csv", "table_all.md", "table_all.tex"]
+    tables = ["table_all.compact.tex", "table_all.csv", "table_all.md", "table_all.tex"]
     names = ["metrics_all.json", "predictions_all.jsonl", "report_all.html", "results_all.txt"]
     assert sorted(read_files(run / "evaluation")) == [*names, "shell_all.txt", *tables]
 
