@@ -17,8 +17,11 @@ from sgs.training.head.features import EncodedViews, Origin
 from sgs.training.head.linear import predict_out_of_fold
 from sgs.training.head.views import ViewKind
 
-CUE_WEIGHTS = {"fg_text": 1.0, "bg_text": 1.0, "fg_bg": 0.7, "backdrop": 0.5, "generated": 0.4}
-"""These leave about half of the false alarms to the captions, whose authentic tail is longest."""
+CUE_WEIGHTS = {"fg_text": 1.0, "bg_text": 1.0, "fg_bg": 0.7, "backdrop": 0.5, "generated": 0.2}
+"""The caption cues get the largest part of the false alarms, as their authentic tail is longest.
+
+A higher weight for `generated` exceeds the false-alarm rate on polished press and landscape photos.
+"""
 
 
 @dataclass(frozen=True)
