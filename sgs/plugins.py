@@ -157,7 +157,7 @@ def find_class(
             "`module:Class` or `file.py:Class`."
         )
     try:
-        module = _import_source(source)
+        module = importlib.import_module(source) if name in table else _import_source(source)
     except (ImportError, SyntaxError, OSError) as error:
         raise InputError(f"{key}: cannot import {source}: {error}.") from error
     classes = {n: value for n, value in vars(module).items() if inspect.isclass(value)}

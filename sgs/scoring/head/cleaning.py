@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -17,6 +17,7 @@ _REPOST_MARKERS = ("rt", "mt", "via", "cc", "h/t")
 _TAG_SEPARATOR = re.compile(r"[#@_]|(?<=[a-z])(?=[A-Z\d])")
 
 
+@lru_cache(maxsize=2**16)  # Captions repeat, and a run reads each again for its notes.
 def clean_caption(caption: str) -> SelectedWords:
     """Drop URLs, symbols, repost markers, and the hashtags and mentions at either end.
 
@@ -26,7 +27,8 @@ def clean_caption(caption: str) -> SelectedWords:
     # NFKC maps full-width and mathematical letters to plain ones.
     words = [unicodedata.normalize("NFKC", word) for word in split_words(caption)]
     indices = [i for i, w in enumerate(words) if any(map(str.isalnum, w)) and not _URL.match(w)]
-    indices = [i for i in indices if not _is_repost_marker(words, i)]
+    if "@" in "".join(words):
+        indices = [i for i in indices if not _is_repost_marker(words, i)]
     if untagged := [i for i in indices if not _TAG.match(words[i])]:
         start = _find_sentence_start(words, indices, untagged[0])
         indices = [i for i in indices if start <= i <= untagged[-1]]
