@@ -1,12 +1,19 @@
 """The keys that choose and read records."""
 
-import operator
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from sgs.config.fields import Count, Dataset, Section, UserPath, expand_string, wrap_in_list
+from sgs.config.fields import (
+    OMIT_IF_EMPTY,
+    Count,
+    Dataset,
+    Section,
+    UserPath,
+    expand_string,
+    wrap_in_list,
+)
 from sgs.config.perturbation import Perturbation
 
 RECORD_FIELDS = ("id", "image", "text", "fake_cls", "fake_image_box", "fake_text_pos")
@@ -62,5 +69,4 @@ class DataConfig(Section):
     limit: Count | None = None
     dataset_division: Count | None = None
     check_labels: bool = True
-    # Omitted from exports when None, so that it is not in the hash of an unperturbed run.
-    perturb: Annotated[Perturbation | None, Field(exclude_if=operator.not_)] = None
+    perturb: Annotated[Perturbation | None, OMIT_IF_EMPTY] = None

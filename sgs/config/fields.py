@@ -1,5 +1,6 @@
 """The value types and shorthands that config sections share."""
 
+import operator
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -12,6 +13,7 @@ CueKind = Literal["picture", "caption"]  # Picture cues may supply a box; captio
 Count = Annotated[int, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0, le=1000)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+OMIT_IF_EMPTY = Field(exclude_if=operator.not_)  # So that an unused key is not in a run's hash.
 
 
 def wrap_in_list(value: Any) -> Any:

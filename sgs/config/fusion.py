@@ -1,6 +1,5 @@
 """The `fusion` section of a config."""
 
-import operator
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
@@ -8,7 +7,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from sgs.base.errors import raise_problems
-from sgs.config.fields import Section, UserPath, Weight, wrap_in_list
+from sgs.config.fields import OMIT_IF_EMPTY, Section, UserPath, Weight, wrap_in_list
 
 Target = Literal["binary", "box", "tokens"]
 TARGETS: tuple[Target, ...] = get_args(Target)
@@ -22,7 +21,7 @@ Targets = Annotated[
 class FusionConfig(Section):
     rule: str = "gated"
     rule_file: UserPath | None = None
-    allow_other_detector: Annotated[bool, Field(exclude_if=operator.not_)] = False
+    allow_other_detector: Annotated[bool, OMIT_IF_EMPTY] = False
     targets: Targets = TARGETS
     weights: dict[str, Weight] = {}
     calibration: UserPath | None = None

@@ -1,6 +1,5 @@
 """The keys of a config. docs/config.md explains each one."""
 
-import operator
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -8,6 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 
 from sgs.config.data import DataConfig, Label
 from sgs.config.fields import (
+    OMIT_IF_EMPTY,
     Count,
     CueKind,
     Precision,
@@ -23,7 +23,6 @@ from sgs.config.head import HeadConfig
 
 DETECTOR_NAME = r"^\w[\w .+-]{0,39}$"
 CSCL_KEYS = frozenset(["Loss_sim_wgt", "Loss_sim_img"])  # Loss weights in CSCL's own configs.
-OMIT_IF_EMPTY = Field(exclude_if=operator.not_)  # So that an unused key is not in a run's hash.
 Filter = Annotated[list[Label], BeforeValidator(wrap_in_list), Field(min_length=1)]
 
 

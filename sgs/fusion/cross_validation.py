@@ -41,6 +41,6 @@ class LabelledRows:
         return {name: calibration.compute_evidence(name, cue) for name, cue in self.cues.items()}
 
 
-def assign_folds(groups: IndexArray) -> IndexArray:
-    """Return each row's fold, from 0 to FOLD_COUNT - 1. The rows of a group share a fold."""
-    return np.random.default_rng(0).permutation(groups.max() + 1)[groups] % FOLD_COUNT
+def assign_folds(groups: IndexArray, fold_count: int = FOLD_COUNT, seed: int = 0) -> IndexArray:
+    """Return each row's fold, from 0 to `fold_count` - 1. The rows of a group share a fold."""
+    return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % fold_count

@@ -14,8 +14,8 @@ from sgs.base.text import escape_csv_cell
 from sgs.data.images import decode_record_image
 from sgs.data.masks import unpack_mask
 from sgs.data.predictions import SYSTEMS
+from sgs.data.slices import OUTLET, list_slice_values
 from sgs.evaluation.results.evaluation import Evaluation
-from sgs.evaluation.results.summary import find_outlets
 from sgs.fusion.outputs import BoolArray
 from sgs.report.explanation import (
     Explanation,
@@ -67,7 +67,10 @@ class Gallery:
 def build_gallery(evaluation: Evaluation) -> Gallery:
     masks = {name: mask for name, mask in classify_outcomes(evaluation).items() if mask.any()}
     context = ExplanationContext.from_evaluation(evaluation)
-    outlets, indices = find_outlets(evaluation.records), _select_rows(evaluation, masks)
+    outlets, indices = (
+        list_slice_values(evaluation.records, OUTLET),
+        _select_rows(evaluation, masks),
+    )
     scores = evaluation.row_metrics[evaluation.final_system].scores
     fields = _list_csv_fields(evaluation)
     with ThreadPoolExecutor(4) as pool:

@@ -12,6 +12,7 @@ from sgs.data.slices import FILE_PREFIX, OUTLET, TYPE, VAL_FILE
 from sgs.evaluation.metrics.paired import Comparison
 from sgs.evaluation.metrics.specs import HEADINGS, STANDARD_METRICS, SUMMARY_HEADINGS
 from sgs.evaluation.results.slices import SliceComparison
+from sgs.report.explanation import format_class
 from sgs.report.latex import format_latex_table
 from sgs.report.tables import (
     PaperTable,
@@ -125,7 +126,7 @@ def _write_latex(stem: Path, table: PaperTable, *, shows_counts: bool = False) -
 def _format_slice_name(column: str, value: str) -> str:
     if column != TYPE:
         return value
-    return value.replace("orig", "pristine").replace("&", " + ").replace("_", " ").capitalize()
+    return format_class(value).replace("_", " ").capitalize()
 
 
 def _format_markdown_table(table: PaperTable) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from sgs.base.errors import InputError
 from sgs.evaluation.ablation.config import Ablation, get_term_spec
 from sgs.evaluation.metrics.values import Metrics
+from sgs.fusion import cross_validation
 from sgs.fusion.outputs import BoolArray, Float64Array, IndexArray
 
 TIE_DECIMALS = 9
@@ -63,10 +64,9 @@ def get_metric_column(metrics: Sequence[Metrics], name: str) -> Float64Array:
 
 def assign_folds(groups: IndexArray, config: Ablation) -> IndexArray:
     """Return each row's fold. Rows with the same index in `groups` get the same fold."""
-    count = int(groups.max()) + 1
-    if count < 2:
+    if groups.max() < 1:
         raise InputError(
             "Cross-validation needs at least two different ids. Add rows, or set "
             "`ablation.tune_file`."
         )
-    return (np.random.default_rng(config.seed).permutation(count) % config.folds)[groups]
+    return cross_validation.assign_folds(groups, config.folds, config.seed)

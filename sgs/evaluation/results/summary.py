@@ -1,13 +1,11 @@
 """The contents of a run's metrics file: its figures, their slices and its provenance."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sgs.data.predictions import SYSTEMS
-from sgs.data.record import Record
-from sgs.data.slices import OUTLET, TYPE, list_slice_values
+from sgs.data.slices import OUTLET, TYPE
 from sgs.evaluation.metrics.values import (
     Metrics,
     compute_auc,
@@ -49,11 +47,6 @@ def summarize_evaluation(evaluation: Evaluation) -> dict[str, Any]:
         "slices": _compute_slices(evaluation),
         **provenance,
     }
-
-
-def find_outlets(records: Sequence[Record]) -> list[str]:
-    """Return each row's news outlet, or "" if it is unknown."""
-    return list_slice_values(records, OUTLET)
 
 
 def _compute_system_metrics(evaluation: Evaluation, rows: BoolArray) -> dict[str, Metrics | None]:

@@ -91,6 +91,11 @@ def find_checkpoint_files(model: str, *, download: bool = True) -> list[Path]:
     return [path] if (path := hub.find_model_file(model, PICKLE_FILE, download=download)) else []
 
 
+def resolve_checkpoint_files(model: str) -> list[Path]:
+    """Return the files of `find_checkpoint_files`, or raise InputError with the cause."""
+    return find_checkpoint_files(model) or [hub.resolve_model_file(model, WEIGHTS_FILE)]
+
+
 def _find_safetensors_files(model: str, *, download: bool) -> list[Path]:
     """Return the model's safetensors file or all its shards, or [] if they are not available."""
     if path := hub.find_model_file(model, WEIGHTS_FILE, download=download):

@@ -10,9 +10,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from hammer.meta import use_meta_device
-from sgs.base import hub
 from sgs.base.errors import InputError
-from sgs.scoring.backbones.base import PICKLE_FILE, WEIGHTS_FILE, find_checkpoint_files
+from sgs.scoring.backbones.base import PICKLE_FILE, resolve_checkpoint_files
 
 type NameTable = Mapping[str, str | tuple[str, ...]]
 """The published name of each dot-separated part of a tensor's name. A tuple concatenates."""
@@ -23,7 +22,7 @@ class Checkpoint:
 
     def __init__(self, model: str, published_names: NameTable) -> None:
         self._published_names = published_names
-        self._paths = find_checkpoint_files(model) or [hub.resolve_model_file(model, WEIGHTS_FILE)]
+        self._paths = resolve_checkpoint_files(model)
 
     def read_tensors(self, names: Sequence[str]) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}

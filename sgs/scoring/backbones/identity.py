@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from sgs.base import hub
 from sgs.base.errors import InputError
 from sgs.base.store import hash_values
-from sgs.scoring.backbones.base import PICKLE_FILE, WEIGHTS_FILE, find_checkpoint_files
+from sgs.scoring.backbones.base import PICKLE_FILE, find_checkpoint_files, resolve_checkpoint_files
 from sgs.scoring.backbones.towers import read_tower_options
 
 DIGEST_LENGTH = 12
@@ -69,7 +69,7 @@ def check_backbone_identity(fitted_model: str, model: str) -> None:
         raise _create_mismatch_error(fitted_model, model, "another architecture or image size")
     if not expected.towers:
         return
-    paths = find_checkpoint_files(model) or [hub.resolve_model_file(model, WEIGHTS_FILE)]
+    paths = resolve_checkpoint_files(model)
     actual = _hash_towers(model, paths)
     for tower, digests in expected.towers.items():
         if not set(digests) & set(actual.get(tower, ())):

@@ -38,9 +38,6 @@ class Format5(HeadFormat):
         # Cleaning takes 0.2 ms a caption, so it is limited to those that may need a note.
         long_captions = build_truncation_notes(model, captions)
         candidates = [c for c in captions if c.strip() and (c in long_captions or c not in judged)]
-        selections = {caption: clean_caption(caption) for caption in candidates}
-        english = [caption for caption in long_captions if selections[caption].is_english]
-        notes = {
-            c: [LANGUAGE_NOTE] for c, selection in selections.items() if not selection.is_english
-        }
-        return notes | build_truncation_notes(model, english, selections.__getitem__)
+        notes = {c: [LANGUAGE_NOTE] for c in candidates if not clean_caption(c).is_english}
+        english = [caption for caption in long_captions if caption not in notes]
+        return notes | build_truncation_notes(model, english, clean_caption)

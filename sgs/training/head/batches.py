@@ -1,6 +1,5 @@
 """Render views in batches, behind a progress bar."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,6 +7,7 @@ from itertools import batched
 
 from PIL.Image import Image
 
+from sgs.base.cpus import count_available_cpus
 from sgs.base.progress import track_progress
 from sgs.training.head.views import View, render_view
 
@@ -24,7 +24,7 @@ def render_batches(
 ) -> Iterator[tuple[Sequence[Image], Sequence[Image]]]:
     """Yield the images and the targets of `render_view` for up to `size` views at a time."""
     # Pillow and SciPy release the GIL, and one thread cannot keep a GPU supplied with images.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREAD_COUNT)) as pool:
+    with ThreadPoolExecutor(min(count_available_cpus(), MAX_THREAD_COUNT)) as pool:
         for batch in iterate_batches(views, title, size):
             images, targets = zip(*pool.map(partial(render_view, seed=seed), batch), strict=True)
             yield images, targets

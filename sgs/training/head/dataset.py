@@ -30,7 +30,7 @@ class FittingData:
     backdrops: Sequence[tuple[AnnotatedImage, bool]]
     generated: Sequence[Sequence[AnnotatedImage]]
 
-    def validate(self, false_alarm_rate: float) -> None:
+    def check_sufficiency(self, false_alarm_rate: float) -> None:
         """Raise InputError for data that cannot give a head, before any image is encoded."""
         if (count := sum(bool(photo.outlines) for photo in self.outlined)) < MIN_IMAGE_COUNT:
             raise InputError(

@@ -34,7 +34,7 @@ def run_fit_head(args: argparse.Namespace, rate: float) -> int:
         if (args.out_dir / name).exists() and not args.overwrite:
             raise InputError(f"{args.out_dir / name} exists already; --overwrite replaces it.")
     data = _read_data(args)
-    data.validate(rate)
+    data.check_sufficiency(rate)
     outlined_views = plan_outlined_views(data.outlined, args.seed)
 
     shipped = read_head_info(HeadConfig().weights_file)
